@@ -1,0 +1,18 @@
+"""Choices that change how a graph is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Options:
+    # Fixed sizes become literals in shaders. Without it they are uniforms, and other shapes reuse the shaders.
+    bake_sizes: bool = True
+    # float32 matrix factors may be stored and multiplied as float16.
+    half_precision: bool = False
+    # Make no assumption for speed's sake that would tie the plan to some sizes only.
+    every_size: bool = False
+    # The kernel variant to use for each named problem, where it has been measured.
+    variants: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Adapters, buffers, transfers, pipelines and command encoding. The only importer of a GPU library."""

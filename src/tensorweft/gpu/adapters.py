@@ -1,0 +1,90 @@
+"""Finds the adapters of the installed WebGPU drivers."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import os
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tensorweft.errors import DeviceError
+from tensorweft.gpu.target import MatrixUnit
+
+DriverName = Literal["wgpu", "dawn"]
+_KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "VirtualGPU": "virtual", "CPU": "software"}
+_PREFERENCE = ["discrete", "integrated", "virtual", "unknown", "software"]
+_DAWN_TOGGLES = ["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
+# Kernels keep their own indices in range and write before they read.
+_DAWN_TOGGLES += ["disable_robustness", "disable_workgroup_init", "disable_polyfills_on_integer_div_and_mod"]
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    kind: str
+    backend: str
+    driver: DriverName
+    driver_version: str
+    matrix_unit: MatrixUnit | None
+    handle: Any = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind}, {self.backend} through {self.driver})"
+
+
+def native_module(driver: DriverName, name: str) -> Any:
+    package = {"wgpu": "wgpu.backends.wgpu_native", "dawn": "wgpudawn.backends.dawn"}[driver]
+    return importlib.import_module(f"{package}.{name}")
+
+
+def _matrix_unit(handle: Any) -> MatrixUnit | None:
+    if "shader-f16" not in handle.features:
+        return None
+    configs = native_module("dawn", "extras").get_adapter_properties(handle).get("subgroup_matrix_configs", [])
+    units = [
+        MatrixUnit(config["m"], config["n"], config["k"], config["max_subgroup_size"])
+        for config in configs
+        if (config["component_type"], config["result_component_type"]) == ("f16", "f32")
+        and config["min_subgroup_size"] == config["max_subgroup_size"]
+    ]
+    return max(units, key=lambda unit: unit.m * unit.n * unit.k, default=None)
+
+
+@functools.cache
+def _adapters_of(driver: DriverName) -> list[Adapter]:
+    if "XDG_RUNTIME_DIR" not in os.environ:
+        os.environ.setdefault("NODEVICE_SELECT", "1")  # silences a complaint from Mesa's device-select layer
+    if driver == "dawn":
+        toggles = {"enable_toggles": _DAWN_TOGGLES, "disable_toggles": ["timestamp_quantization"]}
+        native_module(driver, "extras").set_instance_extras(**toggles)
+    adapters = [
+        Adapter(
+            handle.info["device"],
+            _KINDS.get(handle.info["adapter_type"], "unknown"),
+            handle.info["backend_type"],
+            driver,
+            handle.info["description"],
+            _matrix_unit(handle) if driver == "dawn" else None,
+            handle,
+        )
+        for handle in native_module(driver, "_api").GPU().enumerate_adapters_sync()
+        if handle.info["backend_type"] != "Null"
+    ]
+    return sorted(adapters, key=lambda adapter: (adapter.backend == "OpenGL", _PREFERENCE.index(adapter.kind)))
+
+
+def adapters() -> list[Adapter]:
+    """The adapters of the driver that `TENSORWEFT_DRIVER` selects, best first."""
+    wanted = os.environ.get("TENSORWEFT_DRIVER", "")
+    if wanted not in ("", "wgpu", "dawn"):
+        raise DeviceError(f"TENSORWEFT_DRIVER must be 'wgpu' or 'dawn', not {wanted!r}")
+    has_dawn = importlib.util.find_spec("wgpudawn") is not None
+    if wanted == "dawn" and not has_dawn:
+        raise DeviceError("TENSORWEFT_DRIVER=dawn needs the wgpudawn package: install tensorweft[dawn]")
+    if has_dawn and wanted != "wgpu":
+        found = _adapters_of("dawn")
+        if wanted == "dawn" or (found and found[0].matrix_unit):
+            return found
+    return _adapters_of("wgpu")

@@ -1,0 +1,98 @@
+"""One open WebGPU device."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Protocol
+from weakref import WeakSet
+
+import numpy as np
+
+from tensorweft.errors import DeviceError, UnsupportedError
+from tensorweft.gpu.adapters import Adapter
+from tensorweft.gpu.pipelines import Pipelines
+from tensorweft.gpu.pool import Pool, Storage
+from tensorweft.gpu.raw import COPY_SRC, QUERY_RESOLVE, Dispatch, RawDevice
+from tensorweft.gpu.target import Target
+from tensorweft.gpu.transfer import Transfers
+
+MAX_WORKGROUPS = 65535
+_MAX_TIMED = 2048
+_WEBGPU_LIMITS = {
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-buffer-size": 256 << 20,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-uniform-buffer-binding-size": 64 << 10,
+    "max-compute-workgroup-storage-size": 16 << 10,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroups-per-dimension": MAX_WORKGROUPS,
+    "min-uniform-buffer-offset-alignment": 256,
+    "min-storage-buffer-offset-alignment": 256,
+}
+_HOST_FEATURES = {"timestamp-query", "implicit-device-synchronization"}
+_SHADER_FEATURES = {"shader-f16", "shader-f64", "subgroup", "subgroups", "chromium-experimental-subgroup-matrix"}
+_PARALLELISM = {"discrete": 1 << 16, "software": 1 << 8}
+
+
+class BufferHolder(Protocol):
+    def forget_buffers(self) -> None: ...
+
+
+class Gpu:
+    def __init__(self, adapter: Adapter, webgpu_limits: bool) -> None:
+        self.adapter = adapter
+        wanted = _HOST_FEATURES if webgpu_limits else _HOST_FEATURES | _SHADER_FEATURES
+        features = wanted & set(adapter.handle.features)
+        try:
+            self._device = adapter.handle.request_device_sync(
+                required_features=sorted(features), required_limits=_WEBGPU_LIMITS if webgpu_limits else {}
+            )
+        except Exception as error:
+            raise DeviceError(f"cannot open {adapter}: {error}") from error
+        limits = self._device.limits
+        binding = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 31)
+        self.target = Target(
+            compiler="tint" if adapter.driver == "dawn" else "naga",
+            binding_bytes=1 << (binding.bit_length() - 1),
+            storage_bindings=min(limits["max-storage-buffers-per-shader-stage"], 24),
+            workgroup_bytes=limits["max-compute-workgroup-storage-size"],
+            f16="shader-f16" in features,
+            f64="shader-f64" in features,
+            subgroups=bool(features & {"subgroup", "subgroups"}),
+            matrix_unit=None if webgpu_limits else adapter.matrix_unit,
+            parallelism=_PARALLELISM.get(adapter.kind, Target.parallelism),
+        )
+        self.has_timestamps = "timestamp-query" in features
+        self.raw = RawDevice(adapter.driver, self._device, spin_seconds=0 if adapter.kind == "software" else 0.02)
+        self.pool = Pool(self.raw, self.target.binding_bytes, self._release_bind_groups)
+        self.transfers = Transfers(self.raw)
+        self.pipelines = Pipelines(self.raw, self._device, driver_has_threads=adapter.driver == "dawn")
+        # Cached bind groups keep buffers alive, so their holders must let go when the pool does.
+        self.holders: WeakSet[BufferHolder] = WeakSet()
+        self._process = os.getpid()
+
+    def check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise DeviceError("a GPU cannot be used after fork; start workers with multiprocessing's 'spawn' method")
+
+    def time(self, groups: Sequence[Sequence[Dispatch]]) -> list[float]:
+        """Run each group of dispatches and return the seconds that the device spent on it."""
+        if not self.has_timestamps:
+            raise UnsupportedError(f"{self.adapter} has no timestamp queries")
+        seconds: list[float] = []
+        for start in range(0, len(groups), _MAX_TIMED):
+            batch = groups[start : start + _MAX_TIMED]
+            ticks = np.empty((len(batch), 2), np.int64)
+            with self.raw.lock:
+                queries = self._device.create_query_set(type="timestamp", count=ticks.size)
+                resolved = self.raw.buffer(ticks.nbytes, QUERY_RESOLVE | COPY_SRC)
+                self.raw.submit_timed(batch, queries, resolved)
+                download = self.transfers.start_download([(Storage([resolved]), ticks)])
+            download.finish()
+            seconds += ((ticks[:, 1] - ticks[:, 0]) * self.raw.seconds_per_tick()).tolist()
+        return seconds
+
+    def _release_bind_groups(self) -> None:
+        for holder in list(self.holders):
+            holder.forget_buffers()

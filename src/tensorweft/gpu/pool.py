@@ -1,0 +1,96 @@
+"""Device memory. A tensor's buffers return here when its last reference goes."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from tensorweft.errors import OutOfMemoryError
+from tensorweft.gpu.raw import COPY_DST, COPY_SRC, STORAGE, Buffer, RawDevice
+
+_IDLE_BUDGET = 1 << 30
+_ALIGNMENT = 256  # also leaves room for a four-wide access at the end of a tensor
+
+
+def size_class(size: int) -> int:
+    """Powers of two for small buffers, eighths of one for large, so that similar requests share buffers."""
+    power = 1 << (max(size, _ALIGNMENT) - 1).bit_length()
+    step = power if power <= 1 << 18 else power // 16
+    return -(-max(size, 1) // step) * step
+
+
+class Storage:
+    """The bytes of one tensor: one buffer, or several of a full binding each and then the rest."""
+
+    __slots__ = ("_returned", "buffers", "reusable")
+
+    def __init__(
+        self, buffers: list[Buffer], reusable: bool = False, returned: deque[tuple[list[Buffer], bool]] | None = None
+    ) -> None:
+        self.buffers = buffers
+        self.reusable = reusable
+        self._returned = returned
+
+    def __del__(self) -> None:
+        # The collector may run this while the pool's lock is held, so it only leaves a note.
+        if self._returned is not None:
+            self._returned.append((self.buffers, self.reusable))
+
+
+class Pool:
+    def __init__(self, raw: RawDevice, binding_bytes: int, on_trim: Callable[[], None]) -> None:
+        self._raw = raw
+        self._binding_bytes = binding_bytes
+        self._on_trim = on_trim
+        self._lock = threading.RLock()
+        self._returned: deque[tuple[list[Buffer], bool]] = deque()
+        self._idle: dict[int, list[Buffer]] = {}
+        self._in_use = self._idle_bytes = self._peak = 0
+
+    def allocate(self, size: int, reusable: bool = True) -> Storage:
+        """`reusable` storage is rounded up to a size class and outlives its tensor in the pool."""
+        whole, rest = divmod(max(size, 1) - 1, self._binding_bytes)
+        last = size_class(rest + 1) if reusable else (rest // _ALIGNMENT + 1) * _ALIGNMENT
+        storage = Storage([], reusable, self._returned)
+        with self._lock:
+            self._collect()
+            for part in [self._binding_bytes] * whole + [last]:
+                storage.buffers.append(self._take(part))
+                self._in_use += part
+            self._peak = max(self._peak, self._in_use)
+        return storage
+
+    def usage(self) -> tuple[int, int, int]:
+        """Bytes in use, idle, and in use at the peak."""
+        with self._lock:
+            self._collect()
+            return self._in_use, self._idle_bytes, self._peak
+
+    def trim(self) -> None:
+        """Give all idle buffers back to the driver."""
+        with self._lock:
+            self._idle.clear()
+            self._idle_bytes = 0
+        self._on_trim()
+
+    def _take(self, size: int) -> Buffer:
+        if idle := self._idle.get(size):
+            self._idle_bytes -= size
+            return idle.pop()
+        if self._idle_bytes > max(_IDLE_BUDGET, self._peak):
+            self.trim()
+        try:
+            return self._raw.buffer(size, STORAGE | COPY_SRC | COPY_DST)
+        except OutOfMemoryError:
+            self.trim()
+            return self._raw.buffer(size, STORAGE | COPY_SRC | COPY_DST)
+
+    def _collect(self) -> None:
+        while self._returned:
+            buffers, reusable = self._returned.popleft()
+            for buffer in buffers:
+                self._in_use -= buffer.size
+                if reusable:
+                    self._idle.setdefault(buffer.size, []).append(buffer)
+                    self._idle_bytes += buffer.size

@@ -1,0 +1,179 @@
+"""The one user of the drivers' C interface, which costs a fraction of their Python one.
+
+Unchecked calls only log their errors, and submitting a faulty command buffer aborts the process,
+so whatever can fail goes through `checked`, `finish` above all.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorweft.errors import DeviceError, OutOfMemoryError
+from tensorweft.gpu.adapters import DriverName, native_module
+from tensorweft.graph.dtypes import HostArray
+
+MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE = 1, 2, 4, 8, 64, 128, 512
+_serials = itertools.count()
+
+
+class Buffer:
+    """Freed with its last reference; recorded work keeps the memory alive for as long as it needs it."""
+
+    __slots__ = ("handle", "serial", "size")
+
+    def __init__(self, handle: Any, size: int) -> None:
+        self.handle = handle
+        self.size = size
+        self.serial = next(_serials)
+
+
+class Dispatch(NamedTuple):
+    pipeline: Any
+    bind_group: Any
+    x: int
+    y: int
+
+
+class Copy(NamedTuple):
+    source: Buffer
+    source_offset: int
+    target: Buffer
+    target_offset: int
+    size: int
+
+
+def handle_of(wrapper: Any) -> Any:
+    return wrapper._internal
+
+
+class RawDevice:
+    def __init__(self, driver: DriverName, device: Any, spin_seconds: float) -> None:
+        api = native_module(driver, "_api")
+        self._ffi, self._lib, self._checked = api.ffi, api.lib, api.libf
+        self._api, self._driver, self._wrapper = api, driver, device
+        self._device, self._queue = handle_of(device), handle_of(device.queue)
+        self._instance = api.get_wgpu_instance()
+        self._spin_seconds = spin_seconds
+        self._mapped: dict[int, bool] = {}
+        self._on_mapped = self._ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", self._note_map)
+        self.lock = threading.RLock()  # held while work is queued, so that the queue's order is the program's
+
+    def buffer(self, size: int, usage: int) -> Buffer:
+        descriptor = self._ffi.new("WGPUBufferDescriptor *", {"size": size, "usage": usage})
+        try:
+            handle = self._checked.wgpuDeviceCreateBuffer(self._device, descriptor)
+        except self._api.classes.GPUError as error:
+            kind = OutOfMemoryError if "memory" in str(error).lower() else DeviceError
+            raise kind(f"cannot allocate {size:,} bytes on the device: {error}") from None
+        return Buffer(self._ffi.gc(handle, self._lib.wgpuBufferRelease), size)
+
+    def shader_module(self, source: str) -> Any:
+        """Without the driver's bounds checks: generated kernels keep every index in range themselves."""
+        if self._driver == "dawn":
+            return self._wrapper.create_shader_module(code=source)
+        ffi, text = self._ffi, source.encode()
+        characters = ffi.new("char[]", text)
+        chain = {"sType": self._lib.WGPUSType_ShaderSourceWGSL}
+        wgsl = ffi.new("WGPUShaderSourceWGSL *", {"chain": chain, "code": {"data": characters, "length": len(text)}})
+        descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.cast("WGPUChainedStruct *", wgsl)})
+        handle = self._checked.wgpuDeviceCreateShaderModuleTrusted(self._device, descriptor, 0)
+        return self._api.GPUShaderModule("", handle, self._wrapper)
+
+    def bind_group(self, layout: Any, uniforms: Buffer, offset: int, size: int, buffers: Sequence[Buffer]) -> Any:
+        fields = [{"binding": 0, "buffer": uniforms.handle, "offset": offset, "size": size}]
+        fields += [
+            {"binding": at, "buffer": buffer.handle, "size": buffer.size} for at, buffer in enumerate(buffers, 1)
+        ]
+        entries = self._ffi.new("WGPUBindGroupEntry[]", fields)
+        described = {"layout": handle_of(layout), "entryCount": len(fields), "entries": entries}
+        descriptor = self._ffi.new("WGPUBindGroupDescriptor *", described)
+        return self._ffi.gc(
+            self._checked.wgpuDeviceCreateBindGroup(self._device, descriptor), self._lib.wgpuBindGroupRelease
+        )
+
+    def write(self, buffer: Buffer, offset: int, data: HostArray) -> None:
+        """Takes effect after what has been submitted. `data` is contiguous, in whole words."""
+        self._checked.wgpuQueueWriteBuffer(self._queue, buffer.handle, offset, self._ffi.from_buffer(data), data.nbytes)
+
+    def submit(self, dispatches: Sequence[Dispatch] = (), copies: Iterable[Copy] = ()) -> None:
+        encoder = self._lib.wgpuDeviceCreateCommandEncoder(self._device, self._ffi.NULL)
+        if dispatches:
+            self._encode(encoder, dispatches, self._ffi.NULL)
+        self._finish(encoder, copies)
+
+    def submit_timed(self, groups: Sequence[Sequence[Dispatch]], queries: Any, ticks: Buffer) -> None:
+        """Leaves each group's start and end time in `ticks`."""
+        ffi, lib = self._ffi, self._lib
+        encoder = lib.wgpuDeviceCreateCommandEncoder(self._device, ffi.NULL)
+        for at, dispatches in enumerate(groups):
+            places = {"beginningOfPassWriteIndex": 2 * at, "endOfPassWriteIndex": 2 * at + 1}
+            writes = ffi.new("WGPUPassTimestampWrites *", {"querySet": handle_of(queries), **places})
+            self._encode(encoder, dispatches, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
+        lib.wgpuCommandEncoderResolveQuerySet(encoder, handle_of(queries), 0, 2 * len(groups), ticks.handle, 0)
+        self._finish(encoder, ())
+
+    def seconds_per_tick(self) -> float:
+        return 1e-9 * (1.0 if self._driver == "dawn" else float(self._lib.wgpuQueueGetTimestampPeriod(self._queue)))
+
+    def start_map(self, buffer: Buffer, mode: int, size: int) -> None:
+        when = self._lib.WGPUCallbackMode_AllowProcessEvents
+        callback = {"mode": when, "callback": self._on_mapped, "userdata1": self._ffi.cast("void *", buffer.serial + 1)}
+        self._checked.wgpuBufferMapAsync(buffer.handle, mode, 0, size, callback)
+
+    def await_map(self, buffer: Buffer, mode: int, size: int) -> HostArray:
+        """The mapped bytes, valid until `unmap`. Polls in Python, so that Ctrl-C gets through."""
+        started = time.perf_counter()
+        while buffer.serial not in self._mapped:
+            with self.lock:
+                if self._driver == "dawn":
+                    self._lib.wgpuInstanceProcessEvents(self._instance)
+                else:
+                    self._lib.wgpuDevicePoll(self._device, False, self._ffi.NULL)
+            waited = time.perf_counter() - started
+            if waited > self._spin_seconds and buffer.serial not in self._mapped:
+                time.sleep(min(waited / 64, 0.002))
+        if not self._mapped.pop(buffer.serial):
+            raise DeviceError("the device was lost; start the process again")
+        view = self._lib.wgpuBufferGetConstMappedRange if mode == MAP_READ else self._lib.wgpuBufferGetMappedRange
+        with self.lock:
+            return np.frombuffer(self._ffi.buffer(view(buffer.handle, 0, size), size), np.uint8)
+
+    def unmap(self, buffer: Buffer) -> None:
+        with self.lock:
+            self._lib.wgpuBufferUnmap(buffer.handle)
+
+    def _note_map(self, status: int, _message: Any, tag: Any, _unused: Any) -> None:
+        self._mapped[int(self._ffi.cast("uintptr_t", tag)) - 1] = status == self._lib.WGPUMapAsyncStatus_Success
+
+    def _encode(self, encoder: Any, dispatches: Sequence[Dispatch], descriptor: Any) -> None:
+        lib, null = self._lib, self._ffi.NULL
+        set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
+        dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+        compute = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
+        for pipeline, bind_group, x, y in dispatches:
+            set_pipeline(compute, pipeline)
+            set_group(compute, 0, bind_group, 0, null)
+            dispatch(compute, x, y, 1)
+        lib.wgpuComputePassEncoderEnd(compute)
+        lib.wgpuComputePassEncoderRelease(compute)
+
+    def _finish(self, encoder: Any, copies: Iterable[Copy]) -> None:
+        lib = self._lib
+        for source, source_offset, target, target_offset, size in copies:
+            lib.wgpuCommandEncoderCopyBufferToBuffer(
+                encoder, source.handle, source_offset, target.handle, target_offset, size
+            )
+        try:
+            commands = self._checked.wgpuCommandEncoderFinish(encoder, self._ffi.NULL)
+        except self._api.classes.GPUError as error:
+            raise DeviceError(f"the device refused a batch of work: {error}") from None
+        finally:
+            lib.wgpuCommandEncoderRelease(encoder)
+        lib.wgpuQueueSubmit(self._queue, 1, [commands])
+        lib.wgpuCommandBufferRelease(commands)

@@ -1,0 +1,31 @@
+"""What a device can do, as plain data for the compiler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+
+class MatrixUnit(NamedTuple):
+    """A subgroup instruction for `[m, k] x [k, n]` with float16 factors and float32 sums."""
+
+    m: int
+    n: int
+    k: int
+    subgroup_size: int
+
+
+@dataclass(frozen=True)
+class Target:
+    """The defaults are what WebGPU guarantees everywhere."""
+
+    compiler: Literal["naga", "tint"] = "tint"
+    binding_bytes: int = 128 << 20
+    storage_bindings: int = 8
+    workgroup_bytes: int = 16 << 10
+    f16: bool = False
+    f64: bool = False
+    subgroups: bool = False
+    matrix_unit: MatrixUnit | None = None
+    # How many threads it takes to keep the device busy; small problems are split to approach it.
+    parallelism: int = 1 << 14

@@ -1,0 +1,51 @@
+"""The NumPy evaluation: it folds constants, is the `cpu` device, and is the oracle for kernels."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweft.errors import OutOfRangeError
+from tensorweft.graph.constant import constant
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.indexing import out_of_range_message
+from tensorweft.graph.node import PRIMITIVES, Node, topological, with_sizes
+
+
+def evaluate_node(node: Node, inputs: Sequence[HostArray], sizes: Mapping[str, int] | None = None) -> HostArray:
+    primitive = PRIMITIVES[node.op]
+    attrs: dict[str, Any] = node.attrs
+    if sizes:
+        attrs = {name: with_sizes(value, sizes) for name, value in attrs.items()}
+    if primitive.evaluate is None:
+        assert primitive.decompose is not None
+        return evaluate([primitive.decompose(*map(constant, inputs), **attrs)])[0]
+    try:
+        with np.errstate(all="ignore"):
+            return np.asarray(primitive.evaluate(*inputs, **attrs)).astype(node.dtype, copy=False)
+    except OutOfRangeError:
+        raise OutOfRangeError(out_of_range_message(node)) from None
+
+
+def evaluate(
+    outputs: Sequence[Node], given: Mapping[Node, HostArray] | None = None, sizes: Mapping[str, int] | None = None
+) -> list[HostArray]:
+    """The values of `outputs`. They may share memory with constants and with `given`."""
+    values = dict(given or {})
+    order = topological(outputs, values.__contains__)
+    remaining = Counter([*outputs, *(source for node in order for source in node.inputs)])
+    for node in order:
+        if node in values:
+            continue
+        if node.data is not None:
+            values[node] = node.data.array()
+            continue
+        values[node] = evaluate_node(node, [values[source] for source in node.inputs], sizes)
+        for source in node.inputs:
+            remaining[source] -= 1
+            if not remaining[source]:
+                del values[source]
+    return [values[node] for node in outputs]

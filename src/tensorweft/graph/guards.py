@@ -1,0 +1,113 @@
+"""What a trace or a plan assumed about its symbolic sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from tensorweft.graph import sym
+from tensorweft.graph.sym import Dim, Sym
+
+Relation = Literal["==", "!=", ">="]
+
+
+class Guard(NamedTuple):
+    """The condition `value <relation> 0`."""
+
+    value: Sym
+    relation: Relation
+
+
+class Assumptions:
+    """Answers questions about sizes from example values, and records each answer as a guard."""
+
+    def __init__(self, hints: Mapping[str, int]) -> None:
+        self.hints = dict(hints)
+        self._guards: dict[tuple[str, str], Guard] = {}
+        self._preferences: dict[str, Guard] = {}
+
+    @property
+    def guards(self) -> list[Guard]:
+        """Conditions without which the result would be wrong."""
+        return list(self._guards.values())
+
+    @property
+    def preferences(self) -> list[Guard]:
+        """Conditions without which another plan might be faster."""
+        return list(self._preferences.values())
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = sym.active_oracle.set(self)
+        try:
+            yield
+        finally:
+            sym.active_oracle.reset(token)
+
+    def hint(self, value: Dim) -> int:
+        return int(sym.substitute(value, self.hints))
+
+    def is_zero(self, value: Sym) -> bool:
+        answer = self.hint(value) == 0
+        self._record(value, "==" if answer else "!=")
+        return answer
+
+    def is_nonnegative(self, value: Sym) -> bool:
+        answer = self.hint(value) >= 0
+        self._record(value if answer else -value - 1, ">=")
+        return answer
+
+    def pin(self, value: Sym) -> int:
+        answer = self.hint(value)
+        self._record(value - answer, "==")
+        return answer
+
+    def typical(self, value: Sym) -> int:
+        answer = self.hint(value)
+        ceiling = 1 << max(answer - 1, 0).bit_length()
+        for margin in (ceiling - value, value - ceiling // 2 - (ceiling > 1)):
+            self._preferences[margin.key] = Guard(margin, ">=")
+        return answer
+
+    def equalities(self) -> dict[str, Dim]:
+        """Variables that the guards fix in terms of earlier ones."""
+        solved: dict[str, Dim] = {}
+        age = {name: position for position, name in enumerate(self.hints)}
+        for guard in self.guards:
+            value = sym.substitute(guard.value, solved)
+            if guard.relation != "==" or not isinstance(value, Sym):
+                continue
+            newest = max(sym.variables_in(value), key=age.__getitem__)
+            for monomial, coefficient in value.terms.items():
+                rest = sym.split_constant(value - sym.from_terms({monomial: coefficient}), abs(coefficient))
+                if [atom.name for atom in monomial] == [newest] and rest and newest not in sym.variables_in(rest[0]):
+                    solution = {newest: -rest[0] if coefficient > 0 else rest[0]}
+                    solved = {name: sym.substitute(known, solution) for name, known in solved.items()} | solution
+        return solved
+
+    def _record(self, value: Sym, relation: Relation) -> None:
+        self._guards.setdefault((value.key, relation), Guard(value, relation))
+
+
+def _current() -> Assumptions:
+    assumptions = sym.active_oracle.get()
+    assert isinstance(assumptions, Assumptions), "a symbolic size outlived its trace"
+    return assumptions
+
+
+def hint(value: Dim) -> int:
+    """The example value of a size. Records nothing, so results must not depend on it."""
+    return _current().hint(value) if isinstance(value, Sym) else value
+
+
+def typical(value: Dim) -> int:
+    """The example value of a size, for a choice of speed. Sizes past the next power of two get their own plan."""
+    return _current().typical(value) if isinstance(value, Sym) else value
+
+
+def power_of_two_bound(value: Dim) -> int:
+    """The power of two that is at least `value`, guarded so that results may depend on it."""
+    bound = 1 << max(typical(value) - 1, 0).bit_length()
+    bool(value <= bound)  # records the guard
+    return bound

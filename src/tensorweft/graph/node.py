@@ -1,0 +1,168 @@
+"""Graph nodes, and the table of primitives that they apply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from tensorweft.graph import sym
+from tensorweft.graph.dtypes import DType
+from tensorweft.graph.sym import Dim, Shape, Sym
+
+Type = tuple[Shape, DType]
+# "view" and "map" primitives are pure functions of their output index, so any kernel can inline them.
+Kind = Literal["elementwise", "view", "map", "kernel"]
+
+_label: ContextVar[str] = ContextVar("label", default="")
+
+
+@dataclass(frozen=True)
+class Primitive:
+    kind: Kind
+    infer: Callable[..., Type]  # (*input nodes, **attrs); raises on bad input
+    evaluate: Callable[..., Any] | None  # (*NumPy arrays, **attrs)
+    decompose: Callable[..., Node] | None = None  # (*input nodes, **attrs), for named composites
+
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+class Node:
+    """One value in a graph.
+
+    Leaves have no inputs: `input` is a graph's parameter, `const` holds a `Constant` in `data`, and
+    `device` holds an array of the runtime's. Attributes are hashable, with tuples for sequences.
+    """
+
+    __slots__ = ("__weakref__", "attrs", "data", "depth", "dtype", "inputs", "label", "op", "shape")
+
+    def __init__(
+        self, op: str, inputs: tuple[Node, ...], attrs: dict[str, Any], shape: Shape, dtype: DType, data: Any = None
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.attrs = attrs
+        self.shape = shape
+        self.dtype = dtype
+        self.data = data
+        self.label = _label.get()
+        self.depth: int = max([source.depth for source in inputs]) + 1 if inputs else 0
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return sym.product(self.shape)
+
+    @property
+    def kind(self) -> Kind | Literal["leaf"]:
+        return PRIMITIVES[self.op].kind if self.op in PRIMITIVES else "leaf"
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+
+class Graph(NamedTuple):
+    inputs: Sequence[Node]
+    outputs: Sequence[Node]
+
+
+def apply(op: str, /, *inputs: Node, **attrs: Any) -> Node:
+    shape, dtype = PRIMITIVES[op].infer(*inputs, **attrs)
+    return Node(op, inputs, attrs, shape, dtype)
+
+
+def parameter(shape: Shape, dtype: DType) -> Node:
+    return Node("input", (), {}, shape, dtype)
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Give the nodes made inside a name, for errors and profiles."""
+    token = _label.set(label)
+    try:
+        yield
+    finally:
+        _label.reset(token)
+
+
+def topological(outputs: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Every node behind `outputs`, inputs first. Nodes for which `stop` holds are listed but not entered."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(outputs))]
+    while stack:
+        node, pending = stack[-1]
+        for source in pending:
+            if source in seen:
+                continue
+            seen.add(source)
+            if source.inputs and not (stop and stop(source)):
+                stack.append((source, iter(source.inputs)))
+                break
+            order.append(source)
+        else:
+            stack.pop()
+            if node is not None:
+                order.append(node)
+    return order
+
+
+def users_of(order: Iterable[Node]) -> dict[Node, list[Node]]:
+    users: dict[Node, list[Node]] = {}
+    for node in order:
+        users[node] = []
+        for source in dict.fromkeys(node.inputs):
+            users[source].append(node)
+    return users
+
+
+def with_sizes(value: Any, sizes: Mapping[str, Dim]) -> Any:
+    """`value`, a size or nested tuples of anything, with variables replaced."""
+    if type(value) is tuple:
+        return tuple(with_sizes(item, sizes) for item in value)
+    return sym.substitute(value, sizes) if isinstance(value, Sym) else value
+
+
+def attribute_key(value: Any) -> Any:
+    """A stand-in for attributes that can be compared without recording a guard."""
+    if type(value) is tuple:
+        return tuple(map(attribute_key, value))
+    return value.key if isinstance(value, Sym) else value
+
+
+def rewrite(
+    outputs: Sequence[Node],
+    rule: Callable[[Node], Node | None] | None = None,
+    replaced: dict[Node, Node] | None = None,
+    sizes: Mapping[str, Dim] | None = None,
+) -> list[Node]:
+    """Copy a graph from its leaves up.
+
+    Nodes in `replaced` are swapped for their entries, and every other node is added to it. Variables in
+    `sizes` are substituted. `rule` sees each node after its inputs and may return a replacement.
+    """
+    done = {} if replaced is None else replaced
+    for node in topological(outputs, done.__contains__):
+        if node in done:
+            continue
+        new, inputs = node, tuple(done[source] for source in node.inputs)
+        if sizes and node.op in PRIMITIVES:
+            attrs = {name: with_sizes(value, sizes) for name, value in node.attrs.items()}
+            new = Node(node.op, inputs, attrs, with_sizes(node.shape, sizes), node.dtype)
+        elif inputs != node.inputs:
+            new = Node(node.op, inputs, node.attrs, node.shape, node.dtype)
+        new.label = node.label
+        if rule is not None:
+            token = _label.set(node.label)
+            try:
+                new = rule(new) or new
+            finally:
+                _label.reset(token)
+        done[node] = new
+    return [done[node] for node in outputs]

@@ -1,0 +1,92 @@
+"""Shape arithmetic inside a model, worked out on the host with symbolic sizes as elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.evaluate import evaluate_node
+from tensorweft.graph.node import PRIMITIVES, Node, topological
+from tensorweft.graph.reduction import UFUNCS
+from tensorweft.graph.sym import Sym
+
+_STRUCTURAL = ("reshape", "transpose", "broadcast", "slice", "concat")
+_INTEGER: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: 0 if b == 0 else a // b if (a >= 0) == (b > 0) else -(-a // b),
+    "floordiv": lambda a, b: 0 if b == 0 else a // b,
+    "mod": lambda a, b: 0 if b == 0 else a % b,
+    "neg": lambda a: -a,
+    "abs": abs,
+    "max": max,
+    "min": min,
+    "eq": lambda a, b: a == b,
+    "ne": lambda a, b: a != b,
+    "lt": lambda a, b: a < b,
+    "le": lambda a, b: a <= b,
+    "where": lambda condition, a, b: a if condition else b,
+}
+
+
+def _pinned(value: Any) -> Any:
+    return tuple(map(_pinned, value)) if type(value) is tuple else int(value) if isinstance(value, Sym) else value
+
+
+def _plain(values: HostArray, node: Node) -> HostArray:
+    """Pin whatever is still symbolic."""
+    if values.dtype != object:
+        return values
+    return np.array([int(value) for value in values.flat], np.int64).astype(node.dtype).reshape(values.shape)
+
+
+def _symbolic(node: Node, inputs: list[HostArray], attrs: dict[str, Any]) -> Any:
+    """The result with its sizes kept symbolic, or None where the operation needs numbers."""
+    inputs = [values.astype(object) for values in inputs]
+    if node.op in _STRUCTURAL:
+        return PRIMITIVES[node.op].evaluate(*inputs, **attrs)  # type: ignore[misc]
+    if node.op in _INTEGER:
+        return np.frompyfunc(_INTEGER[node.op], len(inputs), 1)(*inputs)
+    if node.op == "cast" and node.dtype.kind == "i" and node.dtype.itemsize >= 4:
+        return inputs[0]
+    if node.op == "reduce" and inputs[0].size:
+        return UFUNCS[attrs["combine"]].reduce(inputs[0], attrs["axes"], keepdims=True)
+    if node.op == "gather":
+        places = np.arange(inputs[0].size).reshape(inputs[0].shape)
+        indices = [_plain(values, source) for values, source in zip(inputs[1:], node.inputs[1:], strict=True)]
+        chosen = evaluate_node(Node("gather", (), attrs, (), places.dtype), [places + 1, *indices])
+        return np.concatenate([np.zeros(1, object), inputs[0].ravel()])[chosen]
+    return None
+
+
+def _value(node: Node, inputs: list[HostArray]) -> HostArray:
+    if node.op == "size":
+        return np.array(node.attrs["value"], object)
+    attrs = {name: _pinned(value) for name, value in node.attrs.items()}
+    if any(values.dtype == object for values in inputs) and (result := _symbolic(node, inputs, attrs)) is not None:
+        result = np.asarray(result, object)
+        return result if any(isinstance(value, Sym) for value in result.flat) else _plain(result, node)
+    plain = [_plain(values, source) for values, source in zip(inputs, node.inputs, strict=True)]
+    pinned = Node(node.op, (), attrs, (), node.dtype)
+    pinned.label = node.label
+    return evaluate_node(pinned, plain)
+
+
+def shape_value(node: Node, known: dict[Node, HostArray]) -> HostArray | None:
+    """The value of `node` if it follows from constants and sizes alone; `known` remembers results.
+
+    Symbolic elements come back in an array of objects. Steps that cannot stay symbolic record guards.
+    """
+    order = []
+    for step in topological([node], known.__contains__):
+        if step.kind == "leaf" and step.op != "const" and step not in known:
+            return None
+        order.append(step)
+    for step in order:
+        if step not in known:
+            known[step] = step.data.array() if step.op == "const" else _value(step, [known[x] for x in step.inputs])
+    return known[node]

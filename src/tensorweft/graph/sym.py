@@ -1,0 +1,382 @@
+"""Symbolic integers: polynomials over variables and floor quotients.
+
+One algebra serves tensor sizes and shader indices. A remainder is stored as `n - d * (n // d)`, so
+splitting an index and joining it again cancels by ordinary arithmetic.
+
+Comparing a `Sym`, or converting it to `int`, consults the active `guards.Assumptions` and records a
+guard there. `same` and `surely_nonnegative` never do.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+import operator
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeAlias
+from weakref import WeakValueDictionary
+
+from tensorweft.errors import UnsupportedError
+
+MAX_SIZE = 2**31 - 1
+_memoised = functools.lru_cache(maxsize=1 << 14)
+
+
+class Atom:
+    """A variable, or the floor quotient `numerator // divisor`. Equal atoms are one object."""
+
+    __slots__ = ("__weakref__", "divisor", "extent", "high", "is_index", "key", "low", "name", "numerator")
+    key: str
+    name: str  # empty for a quotient
+    low: float
+    high: float
+    is_index: bool  # varies between shader invocations
+    extent: Dim | None  # exclusive upper bound of an index
+    numerator: Dim
+    divisor: Dim
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = dict[Monomial, int]
+_atoms: WeakValueDictionary[str, Atom] = WeakValueDictionary()
+
+
+class Oracle(Protocol):
+    def is_zero(self, value: Sym) -> bool: ...
+    def is_nonnegative(self, value: Sym) -> bool: ...
+    def pin(self, value: Sym) -> int: ...
+
+
+active_oracle: ContextVar[Oracle | None] = ContextVar("oracle", default=None)
+
+
+def _oracle(value: Sym) -> Oracle:
+    oracle = active_oracle.get()
+    if oracle is None:
+        raise UnsupportedError(f"the symbolic size {value} was used outside the trace that made it")
+    return oracle
+
+
+def _arithmetic(function: Any) -> Any:
+    def method(self: Sym, other: Any) -> Any:
+        if isinstance(other, (Sym, int)):
+            return function(self, other)
+        if isinstance(other, numbers.Integral):
+            return function(self, int(other))
+        return NotImplemented
+
+    return method
+
+
+def _or_real(integer: Any, real: Any) -> Any:
+    """Stay symbolic beside an integer; beside a float, pin the value."""
+
+    def method(self: Sym, other: Any) -> Any:
+        result = integer(self, other)
+        return real(int(self), other) if result is NotImplemented and isinstance(other, numbers.Real) else result
+
+    return method
+
+
+class Sym:
+    """An integer that is known only when a plan runs."""
+
+    __slots__ = ("high", "is_index", "key", "low", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: _rank(term[0]), reverse=True))
+        self.key = "+".join("*".join([str(c), *(atom.key for atom in m)]) for m, c in self.terms.items())
+        self.is_index = any(atom.is_index for monomial in terms for atom in monomial)
+        ranges = [_term_range(monomial, coefficient) for monomial, coefficient in terms.items()]
+        self.low: float = sum(low for low, _ in ranges)
+        self.high: float = sum(high for _, high in ranges)
+
+    def __repr__(self) -> str:
+        def show(atom: Atom) -> str:
+            return atom.name or f"(({atom.numerator})//({atom.divisor}))"
+
+        terms = ("*".join([str(c)] * (c != 1 or not m) + [show(a) for a in m]) for m, c in self.terms.items())
+        return "+".join(terms).replace("+-", "-")
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Sym) and other.key == self.key:
+            return True
+        if not isinstance(other, (Sym, numbers.Real)):
+            return NotImplemented
+        gap = self - other
+        if not isinstance(gap, Sym):
+            return bool(gap == 0)
+        return gap.low <= 0 <= gap.high and _oracle(gap).is_zero(gap)
+
+    def __bool__(self) -> bool:
+        return not self == 0  # noqa: SIM201
+
+    def __index__(self) -> int:
+        return _oracle(self).pin(self)
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def __truediv__(self, other: Any) -> Any:
+        return int(self) / other
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return other / int(self)
+
+    def __pow__(self, exponent: Any) -> Any:
+        return product([self] * exponent) if isinstance(exponent, int) and exponent >= 0 else int(self) ** exponent
+
+    def __neg__(self) -> Dim:
+        return _multiply(self, -1)
+
+    def __abs__(self) -> Dim:
+        return self if self >= 0 else -self
+
+    __add__ = __radd__ = _or_real(_arithmetic(lambda a, b: _add(a, b)), operator.add)
+    __mul__ = __rmul__ = _or_real(_arithmetic(lambda a, b: _multiply(a, b)), operator.mul)
+    __sub__ = _or_real(_arithmetic(lambda a, b: _add(a, -b)), operator.sub)
+    __rsub__ = _or_real(_arithmetic(lambda a, b: _add(-a, b)), lambda a, b: b - a)
+    __floordiv__ = _arithmetic(lambda a, b: _floor_divide(a, b))
+    __rfloordiv__ = _arithmetic(lambda a, b: _floor_divide(b, a))
+    __mod__ = _arithmetic(lambda a, b: a - b * _floor_divide(a, b))
+    __rmod__ = _arithmetic(lambda a, b: b - a * _floor_divide(b, a))
+    __ge__ = _or_real(_arithmetic(lambda a, b: _nonnegative(a - b)), operator.ge)
+    __gt__ = _or_real(_arithmetic(lambda a, b: _nonnegative(a - b - 1)), operator.gt)
+    __le__ = _or_real(_arithmetic(lambda a, b: _nonnegative(b - a)), operator.le)
+    __lt__ = _or_real(_arithmetic(lambda a, b: _nonnegative(b - a - 1)), operator.lt)
+
+
+Dim: TypeAlias = int | Sym
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def variable(name: str, low: float = 1, high: float = MAX_SIZE) -> Sym:
+    """A size that is bound when a plan runs."""
+    return _of_atom(f"{name}[{low}:{high}]", name=name, low=low, high=high, is_index=False, extent=None)
+
+
+def index_variable(name: str, extent: Dim) -> Dim:
+    """A shader's own value in `range(extent)`."""
+    if same(extent, 1):
+        return 0
+    high = max(bounds(extent)[1] - 1, 0)
+    return _of_atom(f"{name}<({key_of(extent)})", name=name, low=0, high=high, is_index=True, extent=extent)
+
+
+def key_of(value: Dim) -> int | str:
+    """A stand-in that can be compared without recording a guard."""
+    return value.key if isinstance(value, Sym) else value
+
+
+def same(a: Dim, b: Dim) -> bool:
+    """Whether two sizes are equal for every value of their variables."""
+    return key_of(a) == key_of(b)
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def bounds(value: Dim) -> tuple[float, float]:
+    return (value.low, value.high) if isinstance(value, Sym) else (value, value)
+
+
+def surely_nonnegative(value: Dim) -> bool:
+    return bounds(value)[0] >= 0
+
+
+def product(values: Iterable[Dim]) -> Dim:
+    return math.prod(values)  # type: ignore[type-var, return-value]
+
+
+def ceil_div(numerator: Dim, divisor: Dim) -> Dim:
+    return (numerator + divisor - 1) // divisor
+
+
+def terms_of(value: Dim) -> Terms:
+    return value.terms if isinstance(value, Sym) else {(): value} if value else {}
+
+
+def from_terms(terms: Terms) -> Dim:
+    terms = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
+    return Sym(terms) if any(terms) else terms.get((), 0)
+
+
+def by_index(value: Dim) -> dict[Monomial, Dim]:
+    """`value` as a sum of index monomials, each with a coefficient made of sizes alone."""
+    groups: dict[Monomial, Terms] = {}
+    for monomial, coefficient in terms_of(value).items():
+        index = tuple(atom for atom in monomial if atom.is_index)
+        groups.setdefault(index, {})[tuple(atom for atom in monomial if not atom.is_index)] = coefficient
+    return {index: from_terms(terms) for index, terms in groups.items()}
+
+
+def split_constant(value: Dim, unit: int) -> tuple[Dim, int] | None:
+    """`(q, r)` with `value == q * unit + r`, if the remainder is the same for all variables."""
+    terms = terms_of(value)
+    if any(coefficient % unit for monomial, coefficient in terms.items() if monomial):
+        return None
+    return value // unit, terms.get((), 0) % unit
+
+
+def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
+    """Replace variables by name; those not named stay."""
+    if not isinstance(value, Sym):
+        return value
+
+    def replaced(atom: Atom) -> Dim:
+        if not atom.name:
+            return substitute(atom.numerator, values) // substitute(atom.divisor, values)
+        return values[atom.name] if atom.name in values else Sym({(atom,): 1})
+
+    return sum(product(map(replaced, monomial)) * coefficient for monomial, coefficient in value.terms.items())
+
+
+def variables_in(value: Dim) -> set[str]:
+    names = set()
+    for monomial in terms_of(value):
+        for atom in monomial:
+            names |= {atom.name} if atom.name else variables_in(atom.numerator) | variables_in(atom.divisor)
+    return names
+
+
+def _of_atom(key: str, **fields: Any) -> Sym:
+    atom = _atoms.get(key)
+    if atom is None:
+        atom = Atom()
+        atom.key = key
+        for name, value in fields.items():
+            setattr(atom, name, value)
+        atom = _atoms.setdefault(key, atom)
+    return Sym({(atom,): 1})
+
+
+def _rank(monomial: Monomial) -> tuple[int, list[str]]:
+    return len(monomial), [atom.key for atom in monomial]
+
+
+def _term_range(monomial: Monomial, coefficient: int) -> tuple[float, float]:
+    low: float = coefficient
+    high: float = coefficient
+    for atom in monomial:
+        corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
+        low, high = min(corners), max(corners)
+    return low, high
+
+
+def _nonnegative(value: Dim) -> bool:
+    if not isinstance(value, Sym):
+        return value >= 0
+    return value.low >= 0 or (value.high >= 0 and _oracle(value).is_nonnegative(value))
+
+
+@_memoised
+def _add(a: Sym, b: Dim) -> Dim:
+    terms = dict(a.terms)
+    for monomial, coefficient in terms_of(b).items():
+        terms[monomial] = terms.get(monomial, 0) + coefficient
+    return from_terms(terms)
+
+
+@_memoised
+def _multiply(a: Sym, b: Dim) -> Dim:
+    terms: Terms = {}
+    for left, x in a.terms.items():
+        for right, y in terms_of(b).items():
+            monomial = tuple(sorted(left + right, key=operator.attrgetter("key"))) if right else left
+            terms[monomial] = terms.get(monomial, 0) + x * y
+    return from_terms(terms)
+
+
+def _exact_quotient(numerator: Dim, divisor: Dim) -> Dim | None:
+    """Polynomial long division; None if it leaves a remainder."""
+    lead, lead_coefficient = next(iter(terms_of(divisor).items()))
+    quotient: Dim = 0
+    while terms := terms_of(numerator):
+        monomial, coefficient = next(iter(terms.items()))
+        rest = list(monomial)
+        for atom in lead:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if coefficient % lead_coefficient:
+            return None
+        step = from_terms({tuple(rest): coefficient // lead_coefficient})
+        quotient, numerator = quotient + step, numerator - step * divisor
+    return quotient
+
+
+def _whole_multiples(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
+    """`(q, r)` with `numerator == q * divisor + r`, moving into `q` what divides exactly."""
+    if isinstance(divisor, int):
+        whole = from_terms({m: c // divisor for m, c in terms_of(numerator).items() if not m or c % divisor == 0})
+    else:
+        parts = ((index, _exact_quotient(size, divisor)) for index, size in by_index(numerator).items())
+        whole = sum(from_terms({index: 1}) * part for index, part in parts if part is not None)
+    return whole, numerator - whole * divisor
+
+
+def _largest(value: Dim) -> Dim | None:
+    """An upper bound made of sizes alone."""
+    total: Dim = 0
+    for index, size in by_index(value).items():
+        extents = [atom.extent for atom in index if atom.extent is not None]
+        if len(extents) < len(index) or (index and not surely_nonnegative(size)):
+            return None
+        total += size * product(extent - 1 for extent in extents)
+    return total
+
+
+def _within(value: Dim, limit: Dim) -> bool:
+    largest = _largest(value) if surely_nonnegative(value) else None
+    return largest is not None and surely_nonnegative(limit - 1 - largest)
+
+
+def _factors_to_try(rest: Dim, divisor: Dim) -> list[Dim]:
+    content = math.gcd(*terms_of(divisor).values())
+    common = {math.gcd(content, c) for monomial, c in terms_of(rest).items() if monomial} - {1}
+    symbolic = [size for index, size in by_index(rest).items() if index and isinstance(size, Sym) and size.low > 0]
+    return [factor for factor in (*symbolic, *sorted(common, reverse=True)) if not same(factor, divisor)]
+
+
+@_memoised
+def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
+    if isinstance(divisor, int) and divisor <= 0:
+        return -numerator // -divisor if divisor else 1 // divisor
+    whole, rest = _whole_multiples(numerator, divisor)
+    if same(rest, 0) or _within(rest, divisor):
+        return whole
+    for factor in _factors_to_try(rest, divisor):
+        coarse, fine = _whole_multiples(rest, factor)
+        remaining = _exact_quotient(divisor, factor)
+        if remaining is not None and (same(fine, 0) or _within(fine, factor)):
+            return whole + coarse // remaining
+    varying = [(monomial, c) for monomial, c in terms_of(rest).items() if monomial]
+    if len(varying) == 1 and varying[0][1] == 1 and len(varying[0][0]) == 1 and surely_nonnegative(divisor):
+        inner = varying[0][0][0]
+        if not inner.name:
+            offset = terms_of(rest).get((), 0)
+            return whole + (inner.numerator + offset * inner.divisor) // (inner.divisor * divisor)
+    return whole + _quotient(rest, divisor)
+
+
+def _quotient(numerator: Dim, divisor: Dim) -> Sym:
+    (low, high), (smallest, biggest) = bounds(numerator), bounds(divisor)
+    is_index = isinstance(numerator, Sym) and numerator.is_index
+    if is_index or smallest >= 0:  # a shader divides only by the size of an axis that has elements
+        smallest, biggest = max(smallest, 1), max(biggest, 1)
+        low, high = min(low // smallest, low // biggest), max(high // smallest, high // biggest)
+    else:
+        high = max(-low, high)
+        low = -high
+    largest = _largest(numerator) if is_index and low >= 0 else None
+    extent = None if largest is None else _exact_quotient(largest + 1, divisor)
+    if extent is None and largest is not None:
+        extent = largest // divisor + 1
+    fields = {"numerator": numerator, "divisor": divisor, "is_index": is_index, "extent": extent}
+    return _of_atom(f"({key_of(numerator)})/({key_of(divisor)})", name="", low=low, high=high, **fields)

@@ -1,0 +1,1 @@
+"""Shader text, one family a file, and the builder that they share."""

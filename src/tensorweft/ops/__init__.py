@@ -1,0 +1,1 @@
+"""Public functions, composed from primitives."""

@@ -1,0 +1,1 @@
+"""Devices as users see them; tracing, the plan cache, replay, tuning and profiling."""

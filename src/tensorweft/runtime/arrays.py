@@ -1,0 +1,98 @@
+"""Computed values: NumPy arrays on the host, `DeviceArray`s on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorweft.errors import OutOfRangeError
+from tensorweft.gpu.device import Gpu
+from tensorweft.gpu.pool import Storage
+from tensorweft.gpu.raw import Dispatch
+from tensorweft.graph.constant import constant
+from tensorweft.graph.dtypes import DType, HostArray
+from tensorweft.graph.node import Node
+
+
+class Check(NamedTuple):
+    """The status word of one evaluation: zero, or the position of a message counted from 1."""
+
+    status: Storage
+    messages: tuple[str, ...]
+
+
+class DeviceArray:
+    """A dense row-major tensor on a GPU, with the unread checks of everything it was computed from."""
+
+    __slots__ = ("checks", "dtype", "gpu", "shape", "storage")
+
+    def __init__(
+        self, gpu: Gpu, storage: Storage, shape: tuple[int, ...], dtype: DType, checks: tuple[Check, ...] = ()
+    ) -> None:
+        self.gpu = gpu
+        self.storage = storage
+        self.shape = shape
+        self.dtype = dtype
+        self.checks = checks
+
+    def array(self) -> HostArray:
+        return to_host([self])[0]
+
+
+Array: TypeAlias = HostArray | DeviceArray
+
+
+def leaf(value: Array) -> Node:
+    return (
+        Node("device", (), {}, value.shape, value.dtype, value) if isinstance(value, DeviceArray) else constant(value)
+    )
+
+
+def to_device(gpu: Gpu, value: Array, reusable: bool = True) -> DeviceArray:
+    if isinstance(value, DeviceArray):
+        if value.gpu is gpu:
+            return value
+        value = value.array()
+    storage = gpu.pool.allocate(value.nbytes, reusable)
+    gpu.transfers.upload(storage, value)
+    return DeviceArray(gpu, storage, value.shape, value.dtype)
+
+
+def checks_of(values: Iterable[object]) -> tuple[Check, ...]:
+    return tuple(dict.fromkeys(check for value in values if isinstance(value, DeviceArray) for check in value.checks))
+
+
+class Reading:
+    """Arrays of one GPU on their way to the host, together with their checks."""
+
+    def __init__(
+        self, gpu: Gpu, arrays: Sequence[DeviceArray], checks: Sequence[Check], after: Sequence[Dispatch] = ()
+    ) -> None:
+        gpu.check_process()
+        self._arrays, self._checks = arrays, checks
+        self._results = [np.empty(array.shape, array.dtype) for array in arrays]
+        self._words = [np.empty(1, np.uint32) for _ in checks]
+        storages = [array.storage for array in arrays] + [check.status for check in checks]
+        self._download = gpu.transfers.start_download(
+            list(zip(storages, self._results + self._words, strict=True)), after
+        )
+
+    def finish(self) -> list[HostArray]:
+        self._download.finish()
+        for check, word in zip(self._checks, self._words, strict=True):
+            if word[0]:
+                raise OutOfRangeError(check.messages[word[0] - 1])
+        for array in self._arrays:
+            array.checks = ()
+        return self._results
+
+
+def to_host(values: Sequence[Array]) -> list[HostArray]:
+    """Device arrays are copied, in one round trip a device; host arrays are passed through."""
+    fetched: dict[int, HostArray] = {}
+    for gpu in {value.gpu for value in values if isinstance(value, DeviceArray)}:
+        arrays = [value for value in values if isinstance(value, DeviceArray) and value.gpu is gpu]
+        fetched.update(zip(map(id, arrays), Reading(gpu, arrays, checks_of(arrays)).finish(), strict=True))
+    return [fetched[id(value)] if isinstance(value, DeviceArray) else value for value in values]

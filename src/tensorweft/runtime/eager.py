@@ -1,0 +1,101 @@
+"""Evaluates graphs whose sizes are plain integers. Graphs of equal structure share one program."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from tensorweft.compiler.options import Options
+from tensorweft.graph.node import Graph, Node, apply, parameter, rewrite, topological
+from tensorweft.graph.sym import variable
+from tensorweft.runtime.arrays import Array, DeviceArray, leaf, to_device
+from tensorweft.runtime.devices import default_device, gpu_of
+from tensorweft.runtime.program import Program
+
+MAX_UNIFORM_ELEMENTS = 4
+_KEPT_PROGRAMS = 1024
+_OPTIONS = Options(bake_sizes=False)
+_programs: OrderedDict[Hashable, Program] = OrderedDict()
+# Held while pending nodes are read or turned into leaves, since threads may share them.
+graph_lock = threading.RLock()
+
+
+def value_of(node: Node) -> Array:
+    """The data of a leaf."""
+    return node.data if node.op == "device" else node.data.array()  # type: ignore[no-any-return]
+
+
+def _travels_as_uniform(node: Node) -> bool:
+    return node.op == "const" and 0 < node.size <= MAX_UNIFORM_ELEMENTS
+
+
+def _become(node: Node, value: Array) -> None:
+    """Turn `node` into a leaf, which releases everything that only it referred to."""
+    settled = leaf(value)
+    node.op, node.inputs, node.attrs, node.data, node.depth = settled.op, (), {}, settled.data, 0
+
+
+def _program_graph(order: Sequence[Node], outputs: Sequence[Node]) -> Graph:
+    parameters: list[Node] = []
+    replaced: dict[Node, Node] = {}
+    words = 0
+    for node in order:
+        if node.data is None:
+            continue
+        if _travels_as_uniform(node):
+            count = -(-node.data.array().nbytes // 4)
+            names = tuple(variable(f"w{at}", 0, 2**32 - 1) for at in range(words, words + count))
+            replaced[node] = apply("words", words=names, shape=node.shape, dtype=node.dtype)
+            words += count
+        else:
+            replaced[node] = parameter(node.shape, node.dtype)
+            parameters.append(replaced[node])
+    # Every node is copied: the originals are about to become leaves.
+    return Graph(parameters, rewrite(outputs, lambda n: Node(n.op, n.inputs, n.attrs, n.shape, n.dtype), replaced))
+
+
+def compute(outputs: Sequence[Node], fetch: bool = False) -> list[Array]:
+    """The values of `outputs`, leaving the graph as it is but for uploading its large constants."""
+    device = default_device()
+    gpu = gpu_of(device)
+    with graph_lock:
+        order = topological(outputs)
+        position = {node: at for at, node in enumerate(order)}
+        structure: list[Hashable] = [device, *(position[node] for node in outputs)]
+        inputs: list[Array] = []
+        tiny: list[bytes] = []
+        for node in order:
+            if node.data is None:
+                structure.append((node.op, node.label, *node.attrs.values(), *[position[x] for x in node.inputs]))
+            elif _travels_as_uniform(node):
+                data = node.data.array().tobytes()
+                tiny.append(data + bytes(-len(data) % 4))
+                structure.append((True, node.shape, node.dtype))
+            else:
+                if gpu and node.op == "const" and node.size > MAX_UNIFORM_ELEMENTS:
+                    _become(node, to_device(gpu, value_of(node)))
+                inputs.append(value_of(node))
+                structure.append((False, node.shape, node.dtype))
+        key = tuple(structure)
+        program = _programs.pop(key, None) or Program(_program_graph(order, outputs), device, _OPTIONS)
+        _programs[key] = program
+        if len(_programs) > _KEPT_PROGRAMS:
+            _programs.popitem(last=False)
+    words = np.frombuffer(b"".join(tiny), np.uint32).tolist()
+    return program.run(inputs, {f"w{at}": word for at, word in enumerate(words)}, fetch)
+
+
+def settle(nodes: Sequence[Node]) -> None:
+    """Compute `nodes` and turn them into leaves."""
+    with graph_lock:
+        pending = [node for node in dict.fromkeys(nodes) if node.data is None]
+        if pending:
+            for node, value in zip(pending, compute(pending), strict=True):
+                _become(node, value)
+
+
+def is_on_device(node: Node) -> bool:
+    return isinstance(node.data, DeviceArray)

@@ -1,0 +1,75 @@
+"""A function over graph nodes, traced once for each set of guards and then replayed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from tensorweft.compiler.options import Options
+from tensorweft.errors import UnsupportedError
+from tensorweft.graph.node import Node
+from tensorweft.runtime import profiling
+from tensorweft.runtime.arrays import Array
+from tensorweft.runtime.devices import Device, counters, default_device, using
+from tensorweft.runtime.stages import Trace, bind_shapes
+from tensorweft.runtime.tracing import Axes, tracing
+
+Extra = TypeVar("Extra")
+_KEPT_TRACES = 64
+
+
+class Outcome(NamedTuple, Generic[Extra]):
+    arrays: list[Array]
+    extra: Extra  # what `build` returned beside its nodes
+    sizes: dict[str, int]  # of the inputs
+
+
+class Function(Generic[Extra]):
+    """`build` maps input nodes to output nodes and anything else that it wants back from each call.
+
+    `axes` says which axes of each input vary; without it, all do.
+    """
+
+    def __init__(
+        self,
+        build: Callable[[list[Node]], tuple[Sequence[Node], Extra]],
+        axes: Sequence[Axes] | None = None,
+        options: Options | None = None,
+    ) -> None:
+        self._build = build
+        self._axes = axes
+        self._options = options or Options()
+        self._lock = threading.RLock()
+        self._traces: dict[Hashable, list[tuple[Trace, Extra]]] = {}
+
+    def __call__(self, inputs: Sequence[Array], fetch: bool = False) -> Outcome[Extra]:
+        """With `fetch` the results are host arrays of the caller's own; otherwise they stay on the device."""
+        device = default_device()
+        sizes: dict[str, int] = {}
+        bind_shapes(sizes, 0, inputs)
+        for trace, extra in self._kept(device, inputs):
+            if trace.stages[0].holds(sizes) and (arrays := trace.run(inputs, sizes, fetch)) is not None:
+                return Outcome(arrays, extra, sizes)
+        trace, extra = self.trace(inputs, device)
+        arrays = trace.run(inputs, sizes, fetch)
+        if arrays is None:
+            raise UnsupportedError("a size or a branch differed between two runs on the same inputs")
+        return Outcome(arrays, extra, sizes)
+
+    def trace(self, examples: Sequence[Array], device: Device) -> tuple[Trace, Extra]:
+        with self._lock, using(device), profiling.span("compile", "trace"), tracing() as tracer:
+            counters.traces += 1
+            inputs = tracer.parameters(examples, self._axes)
+            outputs, extra = self._build(inputs)
+            entry = Trace(tracer, inputs, outputs, device, self._options), extra
+            kept = self._kept(device, examples)
+            self._traces[_signature(device, examples)] = [entry, *kept[: _KEPT_TRACES - 1]]
+            return entry
+
+    def _kept(self, device: Device, inputs: Sequence[Array]) -> list[tuple[Trace, Extra]]:
+        return self._traces.get(_signature(device, inputs), [])
+
+
+def _signature(device: Device, inputs: Sequence[Array]) -> Hashable:
+    return device, *[(len(array.shape), array.dtype) for array in inputs]

@@ -1,0 +1,1 @@
+"""The lazy Tensor with its promotion, broadcasting, indexing and operators."""

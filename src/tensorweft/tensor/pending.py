@@ -1,0 +1,122 @@
+"""Decides when lazy work is done, and keeps the amount of it bounded."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from tensorweft.errors import UnsupportedError
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.node import Node, topological
+from tensorweft.graph.shape_values import shape_value
+from tensorweft.runtime import eager
+from tensorweft.runtime.arrays import Array, to_host
+from tensorweft.runtime.tracing import HostResult, Tracer, current_tracer
+
+_MAX_DEPTH = 128
+_MAX_PINNED_ELEMENTS = 4096
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.tensors: list[ref[Any]] = []  # made in this thread, and perhaps not computed yet
+        self.prune_at = 1024
+        self.keeping = 0
+
+
+_state = _ThreadState()
+
+
+def register(tensor: object, node: Node) -> None:
+    if current_tracer() is not None:
+        return
+    state = _state
+    state.tensors.append(ref(tensor))
+    if node.depth > _MAX_DEPTH and not state.keeping:
+        # All at once: tensors that are updated together, such as a model's weights, share their history.
+        eager.settle([node, *(other for other in _held() if other.kind != "view" or other.depth > _MAX_DEPTH // 2)])
+    elif len(state.tensors) > state.prune_at:
+        _held()
+
+
+def _held() -> list[Node]:
+    """The pending nodes that somebody holds a Tensor for."""
+    alive = [(handle, tensor._node) for handle in _state.tensors if (tensor := handle()) is not None]
+    waiting = [(handle, node) for handle, node in alive if node.data is None]
+    _state.tensors = [handle for handle, _ in waiting]
+    _state.prune_at = max(1024, 2 * len(waiting))
+    return [node for _, node in waiting]
+
+
+@contextmanager
+def keeping_graphs() -> Iterator[None]:
+    """Inside, reading a value leaves its graph in place, as differentiation needs."""
+    _state.keeping += 1
+    try:
+        yield
+    finally:
+        _state.keeping -= 1
+
+
+def _worth_keeping(nodes: Sequence[Node]) -> list[Node]:
+    """Held results behind `nodes` that would be costly to compute again."""
+    held = set(_held()).difference(nodes)
+    if not held:
+        return []
+    costly: set[Node] = set()
+    kept = []
+    for node in topological(nodes):
+        if node.kind == "kernel" or any(source in costly for source in node.inputs):
+            costly.add(node)
+            if node in held:
+                kept.append(node)
+    return kept
+
+
+def values(nodes: Sequence[Node]) -> list[Array]:
+    """Compute `nodes` outside a trace. The results stay on the device, and must not be changed."""
+    if all(node.data is not None for node in nodes):
+        return [eager.value_of(node) for node in nodes]
+    if _state.keeping:
+        return eager.compute(nodes)
+    eager.settle([*nodes, *_worth_keeping(nodes)])
+    return [eager.value_of(node) for node in nodes]
+
+
+def read(node: Node) -> HostArray:
+    """A copy of the value of `node`. A trace that reads a value is valid for that value only."""
+    tracer = current_tracer()
+    if tracer is None:
+        value = values([node])[0]
+        return value.copy() if isinstance(value, np.ndarray) else value.array()
+    elements = read_symbolic(tracer, node)
+    if elements.dtype != object:
+        return elements.copy()
+    return np.array([int(element) for element in elements.flat], node.dtype).reshape(elements.shape)
+
+
+def read_symbolic(tracer: Tracer, node: Node) -> HostArray:
+    """Like `read`, but integers that vary between runs stay symbolic, in an array of objects."""
+    known = shape_value(node, tracer.known)
+    if known is not None:
+        return known
+    shape = tuple(map(int, node.shape))
+    if node.size > _MAX_PINNED_ELEMENTS:
+        raise UnsupportedError(f"a traced function cannot read a tensor of shape {shape} into Python")
+    as_bits = node.dtype.kind not in "iu"
+
+    def fetch(arrays: list[Array]) -> HostResult:
+        flat = np.ascontiguousarray(to_host(arrays)[0]).reshape(-1)
+        return HostResult(numbers=(flat.view(np.uint8) if as_bits else flat).tolist())
+
+    _, numbers = tracer.host_step(f"read {node.label}".strip(), fetch, [node], None)
+    if as_bits:
+        tracer.known[node] = np.array([int(byte) for byte in numbers], np.uint8).view(node.dtype).reshape(shape)
+    else:
+        tracer.known[node] = np.fromiter(numbers, object, len(numbers)).reshape(shape)
+    return tracer.known[node]

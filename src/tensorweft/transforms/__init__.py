@@ -1,0 +1,1 @@
+"""Transformations of functions: `jit`, `grad`, and the table of gradient rules."""
