@@ -1,0 +1,87 @@
+"""Maxima and means over sliding windows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.node import Node, apply
+from tensorweft.graph.sym import Dim, Shape, same
+from tensorweft.ops.nn.geometry import (
+    Padding,
+    PerAxis,
+    padding_widths,
+    per_axis,
+    positive_steps,
+    spans_of,
+    spatial_rank,
+)
+from tensorweft.ops.nn.operands import floating, promoted
+from tensorweft.tensor.core import Tensor
+
+
+def pool_geometry(
+    x: Node, window: PerAxis, stride: PerAxis | None, padding: Padding, dilation: PerAxis, ceil_mode: bool
+) -> tuple[dict[str, Any], Shape]:
+    """The attributes of the `pool` primitive, and the padding after each axis before `ceil_mode` widened it."""
+    rank = spatial_rank(x)
+    widths = per_axis("window", window, rank)
+    strides = positive_steps("stride", widths if stride is None else stride, rank)
+    dilations = positive_steps("dilation", dilation, rank)
+    spans = spans_of(widths, dilations)
+    low, asked = padding_widths(padding, x.shape[1:-1], spans, strides)
+    high = asked
+    if ceil_mode:
+        # Room for a last, partial window, unless that would start beyond the data.
+        axes = zip(asked, strides, spans, strict=True)
+        high = tuple(max(after, min(after + step - 1, span - 1)) for after, step, span in axes)
+    return {"window": widths, "strides": strides, "low": low, "high": high, "dilations": dilations}, asked
+
+
+def max_pool(
+    x: Tensor,
+    window: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = "valid",
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The largest element of each window of `x`, `[batch, *space, channels]`. `stride` defaults to `window`."""
+    [image] = promoted(x)
+    geometry, _ = pool_geometry(image, window, stride, padding, dilation, ceil_mode)
+    return Tensor(apply("pool", image, combine="max", **geometry))
+
+
+def avg_pool(
+    x: Tensor,
+    window: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = "valid",
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    count_padding: bool = False,
+) -> Tensor:
+    """The mean of each window. With `count_padding`, padding counts as zeros; otherwise it is left out."""
+    image = floating(x)
+    geometry, asked = pool_geometry(image, window, stride, padding, dilation, ceil_mode)
+    total = apply("pool", build.cast(image, dtypes.accumulator(image.dtype)), combine="add", **geometry)
+    count = build.number(1, dtypes.int32)
+    for axis, size in enumerate(image.shape[1:-1]):
+        width, step, before, after, gap = (values[axis] for values in geometry.values())
+        begin, end = (0, before + size + asked[axis]) if count_padding else (before, before + size)
+        if same(begin, 0) and same(end, before + size + after):
+            inside = build.number(width, dtypes.int32)
+        else:
+            starts = build.binary("mul", apply("iota", size=total.shape[axis + 1]), step)
+            inside = apply("sub", _taps_before(end, starts, width, gap), _taps_before(begin, starts, width, gap))
+            inside = build.reshape(inside, inside.shape + (1,) * (image.ndim - axis - 2))
+        count = apply("mul", count, inside)
+    return Tensor(build.cast(apply("div", total, build.cast(count, total.dtype)), image.dtype))
+
+
+def _taps_before(position: Dim, starts: Node, width: Dim, dilation: int) -> Node:
+    """For windows that begin at `starts`, how many of their taps lie before `position`."""
+    distance = build.binary("max", apply("sub", build.number(position + dilation - 1, starts.dtype), starts), 0)
+    return build.binary("min", distance if dilation == 1 else build.binary("div", distance, dilation), width)
