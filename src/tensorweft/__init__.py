@@ -1,9 +1,34 @@
 """ONNX models, TensorFlow.js models and NumPy-style array code on any GPU, through WebGPU."""
 
+import importlib as _importlib
+import typing as _typing
+
+from tensorweft import ops as _ops
 from tensorweft.errors import Error
+from tensorweft.ops import *  # noqa: F403
+from tensorweft.ops import nn
 from tensorweft.runtime.devices import Device, default_device, memory, stats
 from tensorweft.runtime.profiling import profile
+from tensorweft.tensor.core import API_VERSIONS as _API_VERSIONS
 from tensorweft.tensor.core import Tensor
 
 __version__ = "0.1.0"
-__all__ = ["Device", "Error", "Tensor", "default_device", "memory", "profile", "stats"]
+__array_api_version__ = _API_VERSIONS[-1]
+__all__ = ["Device", "Error", "Tensor", "default_device", "memory", "nn", "profile", "stats"]
+__all__ += _ops.__all__
+
+# These load on first use, which keeps `import tensorweft` quick.
+_LAZY_MODULES = ("onnx", "tfjs", "web")
+_LAZY_NAMES = {"InferenceSession": "onnx"}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _LAZY_MODULES:
+        return _importlib.import_module(f"{__name__}.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(__getattr__(_LAZY_NAMES[name]), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_LAZY_MODULES, *_LAZY_NAMES]

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from tensorweft.errors import DTypeError, ShapeError
+from tensorweft.errors import ArgumentError, DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
-from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import DType
+from tensorweft.graph.elementwise import joint_shape
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Shape, Sym, same
+from tensorweft.tensor.convert import snapshot
 
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
-_SCALAR_DEFAULTS = {
+_SCALAR_DEFAULTS: dict[type, DType] = {
     bool: dtypes.bool_,
     int: dtypes.int64,
     Sym: dtypes.int64,
     float: dtypes.float32,
     complex: dtypes.complex64,
+    # Subclasses of Python's numbers, so `x / np.sqrt(2)` does not ask for double precision.
+    np.float64: dtypes.float32,
+    np.complex128: dtypes.complex64,
 }
+_ON_BOOLS = {"add": "or", "mul": "and"}
+_LARGEST_HALF = 65504
 
 
 def promote(a: DType, b: DType) -> DType:
@@ -33,30 +40,55 @@ def promote(a: DType, b: DType) -> DType:
     return dtypes.float32 if joint.kind == "f" and a.kind in "iu" else joint
 
 
+def is_number(value: Any) -> bool:
+    """Whether `value` is a number without a dtype of its own."""
+    return type(value) in _SCALAR_DEFAULTS
+
+
+def common_dtype(operands: Iterable[Any]) -> DType:
+    """The result type of nodes, dtypes and numbers. A number only has a say if it is of a higher kind."""
+    dtype: DType | None = None
+    weak: DType | None = None
+    for item in operands:
+        default = _SCALAR_DEFAULTS.get(type(item))
+        if default is None:
+            own = item.dtype if type(item) is Node else item
+            dtype = own if dtype is None or dtype is own else promote(dtype, own)
+        elif weak is None or _KIND_ORDER[default.kind] > _KIND_ORDER[weak.kind]:
+            weak = default
+    if dtype is None:
+        if weak is None:
+            raise ArgumentError("at least one operand is needed")
+        return weak
+    return promote(dtype, weak) if weak is not None and _KIND_ORDER[weak.kind] > _KIND_ORDER[dtype.kind] else dtype
+
+
 def common_nodes(*operands: Any) -> list[Node]:
     """Nodes, arrays and numbers as nodes of one dtype. A Python number adopts the type of the others."""
-    items = [x if isinstance(x, Node) or type(x) in _SCALAR_DEFAULTS else constant(np.array(x)) for x in operands]
-    dtype: DType | None = None
-    for item in items:
-        if isinstance(item, Node):
-            dtype = item.dtype if dtype is None else promote(dtype, item.dtype)
-    for item in items:
-        if not isinstance(item, Node):
-            default = _SCALAR_DEFAULTS[type(item)]
-            if dtype is None or _KIND_ORDER[default.kind] > _KIND_ORDER[dtype.kind]:
-                dtype = default if dtype is None else promote(dtype, default)
-    assert dtype is not None
-    return [build.cast(item, dtype) if isinstance(item, Node) else _number(item, dtype) for item in items]
+    items = [x if type(x) is Node or type(x) in _SCALAR_DEFAULTS else snapshot(x) for x in operands]
+    dtype = common_dtype(items)
+    return [build.cast(item, dtype) if type(item) is Node else number(item, dtype) for item in items]
 
 
-def _number(value: Any, dtype: DType) -> Node:
+def number(value: Any, dtype: DType) -> Node:
     try:
-        if dtype.kind in "fc" and not isinstance(value, Sym) and abs(value) > 65504:
+        if dtype.kind in "fc" and type(value) is not Sym and abs(value.real) + abs(value.imag) > _LARGEST_HALF:
             with np.errstate(over="ignore"):
                 return build.number(value, dtype)
         return build.number(value, dtype)
-    except OverflowError:
+    except (OverflowError, TypeError, ValueError):
         raise DTypeError(f"{value} does not fit into {dtype}") from None
+
+
+def as_dtype(value: Any, dtype: DType) -> Node:
+    """A node, an array or a number, converted to `dtype`."""
+    if type(value) is Node:
+        return build.cast(value, dtype)
+    return number(value, dtype) if is_number(value) else snapshot(value, dtype)
+
+
+def floating(x: Node) -> Node:
+    return x if x.dtype.kind in "fc" else build.cast(x, dtypes.float32)
 
 
 def settle_ones(*shapes: Shape) -> list[Shape]:
@@ -80,11 +112,24 @@ def aligned(*nodes: Node) -> list[Node]:
     ]
 
 
+def broadcast_shape(*shapes: Shape) -> Shape:
+    return joint_shape(*settle_ones(*shapes)) if shapes else ()
+
+
+def broadcast_node(x: Node, shape: Shape) -> Node:
+    """Like `build.broadcast`, but a symbolic size of `x` may turn out to be 1."""
+    if x.ndim <= len(shape):
+        x = build.reshape(x, settle_ones(x.shape, shape)[0])
+    return build.broadcast(x, shape)
+
+
 def operate(op: str, *operands: Any) -> Node:
     """Apply an element-wise primitive, or "truediv", which divides integers as floats."""
     nodes = common_nodes(*operands)
     if op == "truediv":
-        op, nodes = "div", [x if x.dtype.kind in "fc" else build.cast(x, dtypes.float32) for x in nodes]
+        op, nodes = "div", list(map(floating, nodes))
+    elif nodes[0].dtype.kind == "b":
+        op = _ON_BOOLS.get(op, op)
     return apply(op, *aligned(*nodes))
 
 

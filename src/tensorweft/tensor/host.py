@@ -21,9 +21,7 @@ def read_sizes(tensor: Tensor) -> list[Dim]:
     In a trace they stay symbolic: shape arithmetic costs nothing, and values that depend on data cost
     one small read-back a run.
     """
-    tracer, node = current_tracer(), node_of(tensor)
-    elements = pending.read(node) if tracer is None else pending.read_symbolic(tracer, node)
-    return list(elements.reshape(-1).tolist())
+    return pending.read_sizes(node_of(tensor))
 
 
 def known_value(tensor: Tensor) -> HostArray | None:

@@ -14,6 +14,7 @@ from tensorweft.errors import UnsupportedError
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.node import Node, topological
 from tensorweft.graph.shape_values import shape_value
+from tensorweft.graph.sym import Dim
 from tensorweft.runtime import eager
 from tensorweft.runtime.arrays import Array, to_host
 from tensorweft.runtime.tracing import HostResult, Tracer, current_tracer
@@ -98,6 +99,11 @@ def read(node: Node) -> HostArray:
     if elements.dtype != object:
         return elements.copy()
     return np.array([int(element) for element in elements.flat], node.dtype).reshape(elements.shape)
+
+
+def read_sizes(node: Node) -> list[Dim]:
+    tracer = current_tracer()
+    return list((read(node) if tracer is None else read_symbolic(tracer, node)).reshape(-1).tolist())
 
 
 def read_symbolic(tracer: Tracer, node: Node) -> HostArray:

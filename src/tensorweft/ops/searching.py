@@ -1,0 +1,82 @@
+"""Functions that find positions."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from tensorweft.errors import ArgumentError, ShapeError
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.guards import power_of_two_bound
+from tensorweft.graph.node import Node, apply
+from tensorweft.graph.sym import MAX_SIZE
+from tensorweft.ops import statistics
+from tensorweft.ops.arguments import Axes, Operand, as_axes, as_indices, as_node, flat_or_axis
+from tensorweft.tensor.core import Tensor, unwrap
+from tensorweft.tensor.elementwise import common_nodes
+from tensorweft.tensor.positions import along, taken, true_positions, unravelled
+
+
+def first_extreme(x: Node, combine: str, axis: int) -> Node:
+    """The int32 position of the first largest or smallest value, or of the first NaN. The axis stays."""
+    found = apply("eq", x, build.reduce(x, combine, [axis]))
+    if x.dtype.kind == "f":
+        found = apply("or", found, apply("isnan", x))
+    positions = apply("where", found, along(x.shape[axis], axis, x.ndim), build.number(MAX_SIZE, dtypes.int32))
+    return build.reduce(positions, "min", [axis])
+
+
+def _arg_extreme(x: Node, combine: str, axis: int | None, keepdims: bool) -> Tensor:
+    axes = as_axes(axis, x.ndim)
+    statistics.check_not_empty(x, axes)
+    rows, at = flat_or_axis(x, axis)
+    position = build.cast(first_extreme(rows, combine, at), dtypes.int64)
+    return statistics.without_axes(build.reshape(position, [1] * x.ndim) if axis is None else position, axes, keepdims)
+
+
+def argmax(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first largest value, along an axis or in row-major order."""
+    return _arg_extreme(as_node(x), "max", axis, keepdims)
+
+
+def argmin(x: Operand, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first smallest value, along an axis or in row-major order."""
+    return _arg_extreme(as_node(x), "min", axis, keepdims)
+
+
+def count_nonzero(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The number of nonzero elements."""
+    return statistics.sum(Tensor(build.cast(as_node(x), dtypes.bool_)), axis=axis, keepdims=keepdims)
+
+
+def nonzero(x: Operand, /) -> tuple[Tensor, ...]:
+    """The coordinates of the nonzero elements, one tensor for each axis."""
+    mask = build.cast(as_node(x), dtypes.bool_)
+    if not mask.ndim:
+        raise ShapeError("a tensor without axes has no coordinates")
+    return tuple(Tensor(build.cast(index, dtypes.int64)) for index in unravelled(true_positions(mask), mask.shape))
+
+
+def _sorts_before(a: Node, b: Node) -> Node:
+    less = apply("lt", a, b)
+    return apply("or", less, apply("lt", apply("isnan", a), apply("isnan", b))) if a.dtype.kind == "f" else less
+
+
+def searchsorted(
+    x1: Operand, x2: Operand, /, *, side: Literal["left", "right"] = "left", sorter: Operand | None = None
+) -> Tensor:
+    """The positions at which the values `x2` would enter the sorted vector `x1`."""
+    table, values = common_nodes(as_node(x1), unwrap(x2))
+    if side not in ("left", "right"):
+        raise ArgumentError(f"side must be 'left' or 'right', not {side!r}")
+    if table.ndim != 1:
+        raise ShapeError(f"can only search a vector, not a tensor of shape {table.shape}")
+    if sorter is not None:
+        table = taken(table, as_indices(sorter), 0, "raise")
+    # A binary search that settles one bit of the position at a time, unrolled so that it fuses.
+    position = build.full(values.shape, 0, dtypes.int32)
+    for bit in reversed(range(power_of_two_bound(table.size + 1).bit_length() - 1)):
+        further = build.binary("min", build.binary("add", position, 1 << bit), table.size)
+        probe = taken(table, build.binary("sub", further, 1), 0)
+        passed = _sorts_before(probe, values) if side == "left" else apply("not", _sorts_before(values, probe))
+        position = apply("where", passed, further, position)
+    return Tensor(build.cast(position, dtypes.int64))

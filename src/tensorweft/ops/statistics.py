@@ -1,0 +1,155 @@
+"""Reductions and cumulative operations."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any
+
+from tensorweft.errors import ArgumentError, ShapeError
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.node import Node, apply
+from tensorweft.graph.reduction import identity
+from tensorweft.graph.sym import Dim, product
+from tensorweft.ops.arguments import Axes, Operand, as_axes, as_axis, as_dtype, as_node
+from tensorweft.tensor.core import Tensor, unwrap
+from tensorweft.tensor.elementwise import common_nodes, floating, operate
+from tensorweft.tensor.positions import moved
+
+_SUM_TYPES = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
+
+
+def without_axes(reduced: Node, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    kept = [size for axis, size in enumerate(reduced.shape) if keepdims or axis not in axes]
+    return Tensor(build.reshape(reduced, kept))
+
+
+def _reduce(x: Node, combine: str, axis: Axes, keepdims: bool) -> Tensor:
+    axes = as_axes(axis, x.ndim)
+    return without_axes(build.reduce(x, combine, axes), axes, keepdims)
+
+
+def _summand(x: Operand, dtype: Any) -> Node:
+    node = as_node(x)
+    return build.cast(node, as_dtype(dtype, _SUM_TYPES.get(node.dtype.kind, node.dtype)))
+
+
+def _count(x: Node, axes: tuple[int, ...]) -> Dim:
+    return product(x.shape[axis] for axis in axes)
+
+
+def sum(x: Operand, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The sum. Integers and bools are added in 64 bits unless `dtype` says otherwise."""
+    return _reduce(_summand(x, dtype), "add", axis, keepdims)
+
+
+def prod(x: Operand, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The product. Integers and bools are multiplied in 64 bits unless `dtype` says otherwise."""
+    return _reduce(_summand(x, dtype), "mul", axis, keepdims)
+
+
+def check_not_empty(x: Node, axes: tuple[int, ...]) -> None:
+    if _count(x, axes) == 0:
+        raise ShapeError(f"a tensor of shape {x.shape} has no extreme value along axes {axes}")
+
+
+def _extreme(x: Node, combine: str, axis: Axes, keepdims: bool) -> Tensor:
+    check_not_empty(x, as_axes(axis, x.ndim))
+    return _reduce(x, combine, axis, keepdims)
+
+
+def max(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The largest value, or NaN if there is one."""
+    return _extreme(as_node(x), "max", axis, keepdims)
+
+
+def min(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The smallest value, or NaN if there is one."""
+    return _extreme(as_node(x), "min", axis, keepdims)
+
+
+def all(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether every element is nonzero."""
+    return _reduce(build.cast(as_node(x), dtypes.bool_), "min", axis, keepdims)
+
+
+def any(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether some element is nonzero."""
+    return _reduce(build.cast(as_node(x), dtypes.bool_), "max", axis, keepdims)
+
+
+def _wide_mean(x: Node, axes: tuple[int, ...]) -> Node:
+    total = build.reduce(build.cast(x, dtypes.accumulator(x.dtype)), "add", axes)
+    return build.binary("div", total, _count(x, axes))
+
+
+def mean(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The arithmetic mean. Integers give float32."""
+    node = floating(as_node(x))
+    axes = as_axes(axis, node.ndim)
+    return without_axes(build.cast(_wide_mean(node, axes), node.dtype), axes, keepdims)
+
+
+def _spread(x: Operand, axis: Axes, correction: float, keepdims: bool, root: bool) -> Tensor:
+    node = floating(as_node(x))
+    axes = as_axes(axis, node.ndim)
+    deviation = operate("sub", node, _wide_mean(node, axes))
+    if node.dtype.kind == "c":
+        deviation = apply("abs", deviation)
+    squares = build.reduce(apply("mul", deviation, deviation), "add", axes)
+    freedom = build.binary("sub", build.number(_count(node, axes), squares.dtype), correction)
+    variance = apply("div", squares, build.binary("max", freedom, 0))
+    result = build.cast(apply("sqrt", variance) if root else variance, dtypes.real_part(node.dtype))
+    return without_axes(result, axes, keepdims)
+
+
+def var(x: Operand, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Tensor:
+    """The variance, with `correction` taken off the number of elements."""
+    return _spread(x, axis, correction, keepdims, root=False)
+
+
+def std(x: Operand, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Tensor:
+    """The standard deviation, with `correction` taken off the number of elements."""
+    return _spread(x, axis, correction, keepdims, root=True)
+
+
+def _cumulative(x: Node, combine: str, axis: int | None, include_initial: bool) -> Tensor:
+    if axis is None and x.ndim > 1:
+        raise ArgumentError(f"an axis is needed to accumulate a tensor of shape {x.shape}")
+    x = build.reshape(x, x.shape or (1,))
+    at, last = as_axis(axis or 0, x.ndim), x.ndim - 1
+    running = apply("scan", moved(x, [at], last), combine=combine)
+    if include_initial:
+        running = build.pad(running, [0] * last + [1], [0] * x.ndim, identity(combine, x.dtype))
+    return Tensor(moved(running, [last], at))
+
+
+def cumulative_sum(
+    x: Operand, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """Running sums along an axis, after a zero if `include_initial`."""
+    return _cumulative(_summand(x, dtype), "add", axis, include_initial)
+
+
+def cumulative_prod(
+    x: Operand, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """Running products along an axis, after a one if `include_initial`."""
+    return _cumulative(_summand(x, dtype), "mul", axis, include_initial)
+
+
+def diff(
+    x: Operand, /, *, axis: int = -1, n: int = 1, prepend: Operand | None = None, append: Operand | None = None
+) -> Tensor:
+    """Differences of neighbours along an axis, taken `n` times."""
+    node = as_node(x)
+    at = as_axis(axis, node.ndim)
+    if n < 0:
+        raise ArgumentError(f"the order of a difference cannot be {n}")
+    edge = (*node.shape[:at], 1, *node.shape[at + 1 :])
+    parts = common_nodes(*(unwrap(part) for part in (prepend, node, append) if part is not None))
+    node = build.concat([part if part.ndim else build.broadcast(part, edge) for part in parts], at)
+    for _ in range(n):
+        count = builtins.max(node.shape[at] - 1, 0)
+        later, earlier = build.narrow(node, at, 1, count), build.narrow(node, at, 0, count)
+        node = apply("ne" if node.dtype.kind == "b" else "sub", later, earlier)
+    return Tensor(node)
