@@ -12,6 +12,8 @@ class Options:
     bake_sizes: bool = True
     # float32 matrix factors may be stored and multiplied as float16.
     half_precision: bool = False
+    # Kernel variants may be timed on the device to find the fastest.
+    autotune: bool = True
     # Make no assumption for speed's sake that would tie the plan to some sizes only.
     every_size: bool = False
     # The kernel variant to use for each named problem, where it has been measured.

@@ -1,1 +1,6 @@
-"""Reads ONNX models."""
+"""Runs ONNX models."""
+
+from tensorweft.onnx.ports import ValueInfo
+from tensorweft.onnx.session import InferenceSession, ModelMetadata
+
+__all__ = ["InferenceSession", "ModelMetadata", "ValueInfo"]

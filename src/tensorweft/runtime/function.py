@@ -58,7 +58,7 @@ class Function(Generic[Extra]):
         return Outcome(arrays, extra, sizes)
 
     def trace(self, examples: Sequence[Array], device: Device) -> tuple[Trace, Extra]:
-        with self._lock, using(device), profiling.span("compile", "trace"), tracing() as tracer:
+        with self._lock, using(device), profiling.span("compile", "trace"), tracing(self._options) as tracer:
             counters.traces += 1
             inputs = tracer.parameters(examples, self._axes)
             outputs, extra = self._build(inputs)

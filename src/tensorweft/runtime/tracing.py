@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tensorweft.compiler.options import Options
 from tensorweft.graph import sym
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.guards import Assumptions
@@ -49,7 +50,8 @@ def axis_variable(group: int, position: int, axis: int) -> str:
 
 
 class Tracer:
-    def __init__(self) -> None:
+    def __init__(self, options: Options) -> None:
+        self.options = options  # passed on to the bodies of branches and loops
         self.assumptions = Assumptions({})
         self.steps: list[HostStep] = []
         self.known: dict[Node, HostArray] = {}
@@ -117,8 +119,8 @@ def _using(tracer: Tracer | None) -> Iterator[None]:
 
 
 @contextmanager
-def tracing() -> Iterator[Tracer]:
-    tracer = Tracer()
+def tracing(options: Options) -> Iterator[Tracer]:
+    tracer = Tracer(options)
     with _using(tracer):
         yield tracer
 

@@ -1,0 +1,108 @@
+"""An ONNX graph whose nodes are bound to their operators, and its evaluation over lazy Tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from onnx import TypeProto, defs
+
+from tensorweft.errors import Error, ModelError
+from tensorweft.graph.node import labelled
+from tensorweft.onnx import elements
+from tensorweft.onnx.registry import Implementation
+from tensorweft.onnx.weights import Weight
+from tensorweft.tensor.core import Tensor, node_of
+
+# A tensor, a sequence, or an optional that holds nothing.
+Value: TypeAlias = Tensor | list[Tensor] | None
+# What Python raises when an operator meets attributes or inputs that break its specification.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass(slots=True)
+class Step:
+    op_type: str
+    label: str
+    function: Implementation
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    attributes: dict[str, Any]
+    subgraphs: dict[str, Graph]
+
+    @property
+    def reads(self) -> list[str]:
+        return [*filter(None, self.inputs), *(name for graph in self.subgraphs.values() for name in graph.captures)]
+
+    def apply(self, scope: dict[str, Value]) -> None:
+        inputs = [scope[name] if name else None for name in self.inputs]
+        closures = {
+            key: Closure(graph, [scope[name] for name in graph.captures]) for key, graph in self.subgraphs.items()
+        }
+        try:
+            with labelled(self.label):
+                results = self.function(*inputs, **self.attributes, **closures)
+        except Error as error:
+            if str(error).startswith(self.label):
+                raise
+            raise type(error)(f"{self.label}: {error}") from error
+        except MALFORMED as error:
+            raise ModelError(f"{self.label}: invalid inputs or attributes ({error})") from error
+        results = list(results) if isinstance(results, tuple) else [results]
+        if len(results) < len(self.outputs):
+            raise ModelError(f"{self.label}: has {len(self.outputs)} outputs, but gives {len(results)}")
+        if any(type(value) is elements.Emulated for value in inputs):
+            self._inherit_elements(inputs, results)
+        scope.update(zip(self.outputs, results, strict=False))
+
+    def _inherit_elements(self, inputs: Sequence[Value], results: list[Value]) -> None:
+        """A result has an input's emulated type where the operator's schema says that they share a type."""
+        if not defs.has(self.op_type) or self.subgraphs:
+            return
+        schema = defs.get_schema(self.op_type)
+        formal = [[entry.type_str for entry in entries] for entries in (schema.inputs, schema.outputs)]
+        emulated = {
+            formal[0][min(at, len(formal[0]) - 1)]: value
+            for at, value in enumerate(inputs)
+            if isinstance(value, elements.Emulated)
+        }
+        for at, result in enumerate(results):
+            source = emulated.get(formal[1][min(at, len(formal[1]) - 1)])
+            if source is not None and type(result) is Tensor and result.dtype == source.dtype:
+                results[at] = elements.Emulated(node_of(result), source.element)
+
+
+@dataclass
+class Graph:
+    inputs: list[str]
+    outputs: list[str]
+    output_types: list[TypeProto]
+    weights: dict[str, Weight]
+    steps: list[Step]
+    captures: list[str]  # names that it reads from enclosing graphs
+
+    def evaluate(self, given: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
+        """The values named `outputs`. Only the nodes that lead to them are applied."""
+        needed, steps = set(outputs), []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.outputs):
+                needed.update(step.reads)
+                steps.append(step)
+        scope: dict[str, Value] = {name: weight.tensor() for name, weight in self.weights.items() if name in needed}
+        scope.update(given)
+        for step in reversed(steps):
+            step.apply(scope)
+        return [scope[name] for name in outputs]
+
+
+class Closure(NamedTuple):
+    """A subgraph as its operator receives it, with the values that it reads from outside."""
+
+    graph: Graph
+    captured: list[Value]
+
+    def __call__(self, inputs: Sequence[Value], captured: Sequence[Value]) -> list[Value]:
+        """`captured` stands in for `self.captured`, which belongs to the enclosing trace."""
+        given = dict(zip([*self.graph.captures, *self.graph.inputs], [*captured, *inputs], strict=True))
+        return self.graph.evaluate(given, self.graph.outputs)

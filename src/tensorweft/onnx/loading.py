@@ -1,0 +1,153 @@
+"""Reads a model and binds each node to its operator, in one pass."""
+
+from __future__ import annotations
+
+import functools
+import graphlib
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
+
+from tensorweft.errors import ArgumentError, Error, MissingFileError, ModelError, UnsupportedError
+from tensorweft.onnx import operators, registry  # noqa: F401  (importing the operators registers them)
+from tensorweft.onnx.graph import MALFORMED, Graph, Step
+from tensorweft.onnx.weights import Weight, WeightReader
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
+_CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+
+
+def load(source: ModelSource) -> tuple[ModelProto, Graph, WeightReader]:
+    path = Path(source) if isinstance(source, (str, os.PathLike)) else None
+    name = str(path or "the model")
+    try:
+        model = _parsed(path or source)
+        if not model.HasField("graph") or not model.opset_import:
+            raise ModelError(f"{name} is not an ONNX model: it has no graph or no operator set")
+        weights = WeightReader(path)
+        graph = Binder(model.opset_import, weights).whole(model.graph)
+    except Error:
+        raise
+    except OSError as error:
+        raise MissingFileError(f"cannot read {error.filename or name}: {error.strerror}") from None
+    except (DecodeError, *MALFORMED) as error:
+        raise ModelError(f"{name} is damaged or not an ONNX model: {error}") from error
+    return model, graph, weights
+
+
+def _parsed(source: ModelSource) -> ModelProto:
+    if isinstance(source, ModelProto):
+        return source
+    if isinstance(source, Path):
+        return onnx.load_model(source, "protobuf", load_external_data=False)
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return onnx.load_model_from_string(bytes(source))
+    raise ArgumentError(f"a model is a path, bytes or a ModelProto, not a {type(source).__name__}")
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+class Binder:
+    def __init__(self, opsets: Iterable[OperatorSetIdProto], weights: WeightReader) -> None:
+        self._opsets = {_domain(opset.domain): opset.version for opset in opsets}
+        self._weights = weights
+        self._unsupported: Counter[str] = Counter()
+
+    def whole(self, proto: GraphProto) -> Graph:
+        """Bind a graph that no other encloses."""
+        graph = self._graph(proto)
+        if self._unsupported:
+            listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(self._unsupported.items()))
+            raise UnsupportedError(f"the model uses operators that are not supported: {listed}")
+        if graph.captures:
+            raise ModelError(f"the model reads values that nothing defines: {', '.join(map(repr, graph.captures))}")
+        return graph
+
+    def _graph(self, proto: GraphProto) -> Graph:
+        weights = {tensor.name: self._weights.dense(tensor) for tensor in proto.initializer}
+        weights |= {tensor.values.name: self._weights.sparse(tensor) for tensor in proto.sparse_initializer}
+        inputs = [value.name for value in proto.input if value.name not in weights]
+        steps = []
+        for node in proto.node:
+            if node.op_type == "Constant" and not _domain(node.domain):
+                weights[node.output[0]] = self._constant(node.attribute[0])
+            elif step := self._step(node):
+                steps.append(step)
+        outputs = [value.name for value in proto.output]
+        defined = {*inputs, *weights, *(name for step in steps for name in step.outputs)}
+        read = dict.fromkeys([*(name for step in steps for name in step.reads), *outputs])
+        captures = [name for name in read if name not in defined]
+        return Graph(inputs, outputs, [value.type for value in proto.output], weights, _sorted(steps), captures)
+
+    def _constant(self, attribute: AttributeProto) -> Weight:
+        if attribute.name == "value":
+            return self._weights.dense(attribute.t)
+        if attribute.name == "sparse_value":
+            return self._weights.sparse(attribute.sparse_tensor)
+        dtype = _CONSTANT_DTYPES[attribute.name.removesuffix("s")]
+        return self._weights.array(np.array(helper.get_attribute_value(attribute), dtype))
+
+    def _step(self, node: NodeProto) -> Step | None:
+        domain, inputs, outputs = _domain(node.domain), _trimmed(node.input), _trimmed(node.output)
+        opset = self._opsets.get(domain, 1)
+        name = f"{domain}.{node.op_type}" if domain else node.op_type
+        subgraphs = {entry.name: self._graph(entry.g) for entry in node.attribute if entry.type == entry.GRAPH}
+        attributes = {entry.name: self._attribute(entry) for entry in node.attribute if entry.name not in subgraphs}
+        function = registry.find(domain, node.op_type, opset)
+        if function is None:
+            self._unsupported[name] += 1
+            return None
+        parameters = registry.signature(function).parameters
+        if unknown := [key for key in (*attributes, *subgraphs) if key not in parameters]:
+            self._unsupported[f"{name} with the attribute {unknown[0]}"] += 1
+            return None
+        label = f"{node.op_type} {node.name or next(iter(outputs), '')!r}"
+        attributes |= {key: value for key, value in (("opset", opset), ("outputs", len(outputs))) if key in parameters}
+        if fault := _signature_fault(function, len(inputs), (*attributes, *subgraphs)):
+            raise ModelError(f"{label}: {fault}")
+        return Step(node.op_type, label, function, inputs, outputs, attributes, subgraphs)
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        if attribute.type == AttributeProto.TENSOR:
+            return self._weights.dense(attribute.t)
+        value = helper.get_attribute_value(attribute)
+        if attribute.type == AttributeProto.STRINGS:
+            return [item.decode() for item in value]
+        return value.decode() if isinstance(value, bytes) else value
+
+
+def _trimmed(names: Iterable[str]) -> list[str]:
+    kept = list(names)
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature_fault(function: registry.Implementation, inputs: int, attributes: tuple[str, ...]) -> str | None:
+    try:
+        registry.signature(function).bind(*[None] * inputs, **dict.fromkeys(attributes))
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _sorted(steps: list[Step]) -> list[Step]:
+    """ONNX demands that producers come first, but edited models often break the rule."""
+    producers: Mapping[str, int] = {name: at for at, step in enumerate(steps) for name in step.outputs}
+    sources = {at: [producers[name] for name in step.reads if name in producers] for at, step in enumerate(steps)}
+    if all(source < at for at, found in sources.items() for source in found):
+        return steps
+    try:
+        return [steps[at] for at in graphlib.TopologicalSorter(sources).static_order()]
+    except graphlib.CycleError as error:
+        raise ModelError(f"{steps[error.args[1][0]].label} depends on its own result") from None

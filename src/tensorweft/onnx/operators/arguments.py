@@ -1,0 +1,95 @@
+"""Reads the arguments of operators, which may be attributes or tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorweft import ops
+from tensorweft.errors import DTypeError
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.constant import constant
+from tensorweft.graph.sym import Dim, Shape, Sym
+from tensorweft.ops.arguments import as_axis
+from tensorweft.ops.indexing import Mode
+from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.tensor.host import read_sizes
+from tensorweft.tensor.positions import gathered
+
+Integers: TypeAlias = Tensor | Sequence[int]
+
+
+def sizes(value: Integers | int) -> list[Dim]:
+    """Integers that may differ from run to run without a new trace."""
+    if not isinstance(value, Tensor):
+        return [value] if isinstance(value, int) else list(value)
+    return read_sizes(value if value.dtype.kind in "iu" else ops.astype(value, dtypes.int64))
+
+
+def size(value: Tensor | int) -> Dim:
+    [only] = sizes(value)
+    return only
+
+
+def integers(value: Integers) -> list[int]:
+    """Integers that decide the structure of the graph, such as axes."""
+    return [int(item) for item in sizes(value)]
+
+
+def numbers(value: Tensor | Sequence[float]) -> list[float]:
+    return [float(item) for item in np.asarray(value).reshape(-1)]
+
+
+def axes_of(axes: Integers | None, rank: int) -> list[int]:
+    """The given axes counted from the front, or all."""
+    return list(range(rank)) if axes is None else [as_axis(axis, rank) for axis in integers(axes)]
+
+
+def size_tensor(values: Sequence[Dim]) -> Tensor:
+    if not any(isinstance(value, Sym) for value in values):
+        return Tensor(constant(np.array(values, np.int64)))
+    return Tensor(build.concat([build.reshape(build.number(value, dtypes.int64), (1,)) for value in values], 0))
+
+
+def scalar(x: Tensor) -> Tensor:
+    """Models often give a scalar as a vector of one element."""
+    return ops.reshape(x, ())
+
+
+def along(x: Tensor, axis: int, rank: int) -> Tensor:
+    """A vector or a scalar, shaped to broadcast along `axis` of a tensor with `rank` axes."""
+    return ops.reshape(x, (x.size, *[1] * (rank - 1 - as_axis(axis, rank)))) if x.ndim else x
+
+
+def positions(shape: Shape, axis: int) -> Tensor:
+    """Each element's int32 position along `axis`, shaped to broadcast against `shape`."""
+    return along(ops.arange(shape[axis], dtype=dtypes.int32), axis, len(shape))
+
+
+def pick(x: Tensor, *indices: Tensor, mode: Mode) -> Tensor:
+    """`x[indices]`, with a choice of what an index out of range does."""
+    return Tensor(gathered(node_of(x), [node_of(index) for index in indices], mode))
+
+
+def narrow(x: Tensor, axis: int, start: Dim, count: Dim, step: int = 1) -> Tensor:
+    return Tensor(build.narrow(node_of(x), as_axis(axis, x.ndim), start, count, step))
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return ops.moveaxis(x, 1, -1)
+
+
+def channels_first(x: Tensor) -> Tensor:
+    return ops.moveaxis(x, -1, 1)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the type that its sums are formed in."""
+    return ops.astype(x, dtypes.accumulator(x.dtype))
+
+
+def one_type(*tensors: Tensor) -> None:
+    if len({tensor.dtype for tensor in tensors}) > 1:
+        raise DTypeError(f"needs inputs of one type, not {' and '.join(str(tensor.dtype) for tensor in tensors)}")

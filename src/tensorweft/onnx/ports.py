@@ -1,0 +1,120 @@
+"""A model's inputs and outputs: what they declare, and how feeds are checked against it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto, ValueInfoProto
+
+from tensorweft.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from tensorweft.graph import build
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.onnx import elements
+from tensorweft.onnx.strings import current_strings
+from tensorweft.runtime.arrays import Array
+from tensorweft.runtime.tracing import Axes
+from tensorweft.tensor import pending
+from tensorweft.tensor.core import Tensor, node_of
+
+DeclaredShape = list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """An input or output as onnxruntime describes it. A size is a number, a name, or None if unknown."""
+
+    name: str
+    type: str
+    shape: DeclaredShape
+
+
+def _innermost(proto: TypeProto) -> tuple[list[str], TypeProto.Tensor]:
+    """The containers of a type, outermost first, and the tensor type inside them."""
+    containers = []
+    while (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        containers.append({"sequence_type": "seq", "optional_type": "optional"}[kind])
+        proto = getattr(proto, kind).elem_type
+    if kind not in ("tensor_type", None):
+        raise UnsupportedError(f"inputs and outputs of the kind {kind} are not supported")
+    return containers, proto.tensor_type
+
+
+def declared_shape(proto: TypeProto.Tensor) -> DeclaredShape:
+    return [
+        axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else axis.dim_param or None
+        for axis in proto.shape.dim
+    ]
+
+
+def describe(proto: ValueInfoProto) -> ValueInfo:
+    containers, tensor = _innermost(proto.type)
+    text = "(".join([*containers, "tensor", elements.element_name(tensor.elem_type)]) + ")" * (len(containers) + 1)
+    return ValueInfo(proto.name, text, [] if "seq" in containers else declared_shape(tensor))
+
+
+class Input:
+    def __init__(self, proto: ValueInfoProto) -> None:
+        containers, tensor = _innermost(proto.type)
+        self.name = proto.name
+        self.is_optional, self.is_sequence = "optional" in containers, "seq" in containers
+        self.element = tensor.elem_type
+        self._dtype, self._carrier = elements.host_dtype(self.element), elements.carrier(self.element)
+        self._shape = declared_shape(tensor) if tensor.HasField("shape") and not self.is_sequence else None
+        self._fixed = [(axis, size) for axis, size in enumerate(self._shape or ()) if isinstance(size, int)]
+
+    def axes(self, rank: int, position: int) -> Axes:
+        """Which axes vary between runs, for the array at `position` among all that are fed."""
+        shape = [None] * rank if self._shape is None else self._shape
+        return [None if isinstance(size, int) else size or f"{position}:{axis}" for axis, size in enumerate(shape)]
+
+    def accept(self, feed: Any) -> Array:
+        """`feed`, one tensor, checked and in the dtype that carries it."""
+        array: Array
+        if type(feed) is np.ndarray and feed.dtype == self._carrier == self._dtype:
+            array = feed
+        elif isinstance(feed, Tensor) and self.element != elements.STRING:
+            if feed.dtype != self._carrier:
+                self._check_dtype(feed.dtype)
+            array = pending.values([build.cast(node_of(feed), self._carrier)])[0]
+        else:
+            array = self._converted(feed)
+        shape = array.shape
+        if self._shape is not None and (
+            len(shape) != len(self._shape) or any(shape[axis] != size for axis, size in self._fixed)
+        ):
+            raise ShapeError(f"input {self.name!r} must have the shape {self._shape}, not {list(shape)}")
+        return array
+
+    def _converted(self, feed: Any) -> HostArray:
+        try:
+            array = np.asarray(feed.detach() if hasattr(feed, "detach") else feed)
+        except (ValueError, TypeError) as error:
+            raise ArgumentError(f"input {self.name!r} is not an array: {error}") from None
+        if self.element == elements.STRING and (array.dtype.kind in "OUST" or not array.size):
+            return current_strings().encode(array)
+        if hasattr(feed, "dtype") or not self._holds(array):
+            self._check_dtype(array.dtype.newbyteorder("="))
+        with np.errstate(over="ignore"):
+            return array.astype(self._dtype, copy=False).astype(self._carrier, copy=False)
+
+    def _holds(self, numbers: HostArray) -> bool:
+        """Python numbers have no width: they fit any float type, and any integer type that keeps their value."""
+        if numbers.dtype.kind not in "biuf" or self.element == elements.STRING:
+            return False
+        with np.errstate(invalid="ignore"):
+            return self._carrier.kind in "fc" or np.array_equal(numbers.astype(self._dtype), numbers)
+
+    def _check_dtype(self, dtype: Any) -> None:
+        if dtype != self._dtype:
+            wanted = "strings" if self.element == elements.STRING else self._dtype
+            raise DTypeError(f"input {self.name!r} must hold {wanted}, not {dtype}")
+
+
+def delivered(array: HostArray, element: int) -> HostArray:
+    """A result of an emulated type, in the dtype that the model declares."""
+    if element == elements.STRING:
+        return current_strings().decode(array)
+    with np.errstate(all="ignore"):
+        return array.astype(elements.host_dtype(element))

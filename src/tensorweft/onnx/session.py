@@ -1,0 +1,167 @@
+"""`InferenceSession`: onnxruntime's interface over a traced function."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorweft.compiler.options import Options
+from tensorweft.errors import ArgumentError
+from tensorweft.graph.node import Node
+from tensorweft.onnx import elements, ports
+from tensorweft.onnx.layouts import Layout, flatten, unflatten
+from tensorweft.onnx.loading import ModelSource, load
+from tensorweft.onnx.ports import Input, ValueInfo
+from tensorweft.runtime.arrays import Array, leaf, to_host
+from tensorweft.runtime.devices import default_device, using
+from tensorweft.runtime.function import Function
+from tensorweft.tensor.core import Tensor, node_of
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class InferenceSession:
+    """An ONNX model on the default device, with onnxruntime's methods. Threads may share one.
+
+    `precision="float16"` lets a float32 model store and multiply its matrices as float16. `autotune=False`
+    keeps to the default kernels. onnxruntime's `sess_options`, `providers` and `provider_options` are
+    accepted so that existing calls work, and have no effect.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelSource,
+        sess_options: object = None,
+        providers: object = None,
+        provider_options: object = None,
+        *,
+        precision: Literal["float32", "float16"] = "float32",
+        autotune: bool = True,
+    ) -> None:
+        if precision not in ("float32", "float16"):
+            raise ArgumentError(f"precision must be 'float32' or 'float16', not {precision!r}")
+        self._options = Options(half_precision=precision == "float16", autotune=autotune)
+        # Opening a device takes about as long as parsing a large model.
+        opener = ThreadPoolExecutor(1)
+        opening = opener.submit(contextvars.copy_context().run, default_device)
+        opener.shutdown(wait=False)
+        self._model, self._graph, weights = load(path_or_bytes)
+        self._device = opening.result()
+        self._strings = weights.strings
+        self._inputs = {value.name: Input(value) for value in self._model.graph.input}
+        self._required = {name for name in self._graph.inputs if not self._inputs[name].is_optional}
+        self._outputs = tuple(self._graph.outputs)
+        self._functions: dict[Hashable, Function[Layout]] = {}
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
+    ) -> list[Any]:
+        """The named outputs, or all of them, as NumPy arrays."""
+        return self._call(output_names, input_feed, _as_array)
+
+    def run_on_device(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+        """Like `run`, but the outputs are Tensors that stay on the device, ready to be fed again."""
+        return self._call(output_names, input_feed, _as_tensor)
+
+    def get_inputs(self) -> list[ValueInfo]:
+        return [ports.describe(value) for value in self._model.graph.input if value.name not in self._graph.weights]
+
+    def get_outputs(self) -> list[ValueInfo]:
+        return [ports.describe(value) for value in self._model.graph.output]
+
+    def get_overridable_initializers(self) -> list[ValueInfo]:
+        """Inputs that have a stored value, and need no feed."""
+        return [ports.describe(value) for value in self._model.graph.input if value.name in self._graph.weights]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        model = self._model
+        return ModelMetadata(
+            producer_name=model.producer_name,
+            graph_name=model.graph.name,
+            domain=model.domain,
+            description=model.doc_string,
+            graph_description=model.graph.doc_string,
+            version=model.model_version,
+            custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
+        )
+
+    def get_providers(self) -> list[str]:
+        """The name of the device."""
+        return [self._device.name]
+
+    def _call(
+        self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], deliver: Callable[[Array, int], Any]
+    ) -> list[Any]:
+        outputs = tuple(output_names) if output_names else self._outputs
+        with using(self._device), self._strings.extended():
+            arrays, names, layout = self._accepted(feeds)
+            key = (outputs, names, layout, *[len(array.shape) for array in arrays])
+            function = self._functions.get(key)
+            if function is None:
+                function = self._functions.setdefault(key, self._function(outputs, names, layout, arrays))
+            results, result_layout, _ = function(arrays, fetch=deliver is _as_array)
+            return unflatten(results, result_layout, deliver)
+
+    def _accepted(self, feeds: Mapping[str, Any]) -> tuple[list[Array], tuple[str, ...], Layout]:
+        """The feeds as a flat list of arrays, with the names and layout of the inputs that they fill."""
+        if not isinstance(feeds, Mapping):
+            raise ArgumentError(f"feeds must map input names to arrays, not be a {type(feeds).__name__}")
+        if not self._required <= feeds.keys() <= self._inputs.keys():
+            faults = [f"the model has no input {name!r}" for name in feeds if name not in self._inputs]
+            faults += [f"input {name!r} is missing" for name in sorted(self._required - feeds.keys())]
+            raise ArgumentError(f"{'; '.join(faults)} (the inputs are {', '.join(map(repr, self._graph.inputs))})")
+        arrays: list[Array] = []
+        layout: dict[str, int | tuple[int, ...]] = {}
+        for name, port in self._inputs.items():
+            feed = feeds.get(name)
+            if feed is None and name not in self._required:
+                continue
+            if port.is_sequence and not isinstance(feed, (list, tuple)):
+                raise ArgumentError(f"input {name!r} must be a list of arrays")
+            items: Any = feed if port.is_sequence else (feed,)
+            arrays += map(port.accept, items)
+            layout[name] = (port.element,) * len(items) if port.is_sequence else port.element
+        return arrays, tuple(layout), tuple(layout.values())
+
+    def _function(
+        self, outputs: Sequence[str], names: Sequence[str], layout: Layout, arrays: Sequence[Array]
+    ) -> Function[Layout]:
+        for name in outputs:
+            if name not in self._outputs:
+                raise ArgumentError(f"the model has no output {name!r}, only {', '.join(map(repr, self._outputs))}")
+        graph = self._graph
+
+        def build(nodes: list[Node]) -> tuple[list[Node], Layout]:
+            fed = dict(zip(names, unflatten(nodes, layout, elements.typed), strict=True))
+            tensors, result_layout = flatten(graph.evaluate(dict.fromkeys(graph.inputs) | fed, outputs))
+            return [node_of(tensor) for tensor in tensors], result_layout
+
+        counts = [len(entry) if isinstance(entry, tuple) else 1 for entry in layout]
+        owners = [self._inputs[name] for name, count in zip(names, counts, strict=True) for _ in range(count)]
+        axes = [port.axes(len(array.shape), at) for at, (port, array) in enumerate(zip(owners, arrays, strict=True))]
+        return Function(build, axes, self._options)
+
+
+def _as_array(result: Any, element: int) -> Any:
+    return result if result.dtype == elements.host_dtype(element) else ports.delivered(result, element)
+
+
+def _as_tensor(result: Array, element: int) -> Any:
+    if element == elements.STRING:
+        return ports.delivered(to_host([result])[0], element)
+    # A host array may be the caller's own feed, passed through.
+    return Tensor(leaf(result.copy() if isinstance(result, np.ndarray) else result))

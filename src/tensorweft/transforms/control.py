@@ -1,0 +1,176 @@
+"""Branches and loops whose course depends on data.
+
+In a trace each is one step of the plan: its bodies are traced and compiled once, their data stays on the
+device, and only conditions are read back. A body must get every tensor that is not a constant as an
+argument. Outside a trace they are plain Python.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorweft.graph import build
+from tensorweft.graph.constant import constant
+from tensorweft.graph.sym import Dim
+from tensorweft.runtime.arrays import Array, to_host
+from tensorweft.runtime.function import Function
+from tensorweft.runtime.tracing import current_tracer
+from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.tensor.host import known_value
+from tensorweft.transforms.routine import Bundle, Captures, Computed, Routine, steer
+
+Body: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
+_JOINED_AT_ONCE = 6
+_SIZE_VECTOR_LENGTH = 8
+_concatenate = Function(lambda nodes: ([build.concat(nodes, 0)], None))
+
+
+def cond(predicate: Tensor, on_true: Body, on_false: Body, operands: Sequence[Tensor] = ()) -> list[Tensor]:
+    """`on_true(operands)` if the one element of `predicate` is true, else `on_false(operands)`."""
+    return list(branch(predicate, lambda x: Bundle(on_true(x)), lambda x: Bundle(on_false(x)), operands).tensors)
+
+
+def while_loop(
+    condition: Callable[[list[Tensor]], Tensor], body: Body, state: Sequence[Tensor], captured: Sequence[Tensor] = ()
+) -> list[Tensor]:
+    """`while condition(state + captured): state = body(state + captured)`. The state's shapes may change."""
+
+    def turn(_: Tensor, before: Bundle, outer: list[Tensor]) -> Turn:
+        after = body([*before.tensors, *outer])
+        return Turn(Bundle(after), proceed=condition([*after, *outer]))
+
+    final, _ = loop(turn, Bundle(state), captured, proceed=condition([*state, *captured]))
+    return list(final.tensors)
+
+
+def branch(
+    predicate: Tensor,
+    on_true: Callable[[list[Tensor]], Bundle],
+    on_false: Callable[[list[Tensor]], Bundle],
+    operands: Sequence[Tensor],
+) -> Bundle:
+    """`cond` for results with a layout. A predicate that follows from sizes is only a guard."""
+    tracer = current_tracer()
+    if tracer is None or known_value(predicate) is not None:
+        return (on_true if predicate else on_false)(list(operands))
+    captures = Captures(operands)
+    inside = captures.inside
+    routines = {
+        True: Routine(lambda given: on_true(inside(given.tensors)), tracer),
+        False: Routine(lambda given: on_false(inside(given.tensors)), tracer),
+    }
+
+    def choose(given: Computed) -> Computed:
+        chosen, *arrays = _with_controls_read(given.arrays, 1)
+        return routines[bool(np.asarray(chosen).item())](Computed(arrays, given.varying[1:]))
+
+    return steer(tracer, "branch", choose, [predicate, *captures.passed])
+
+
+class Turn(NamedTuple):
+    """The outcome of one iteration."""
+
+    state: Bundle
+    emitted: Sequence[Tensor] = ()  # each is joined with those of the other iterations, along its first axis
+    proceed: Tensor | None = None  # None goes on
+
+
+def loop(
+    turn: Callable[[Tensor, Bundle, list[Tensor]], Turn],
+    state: Bundle,
+    captured: Sequence[Tensor] = (),
+    *,
+    limit: Tensor | Dim | None = None,
+    proceed: Tensor | None = None,
+    unemitted: Sequence[np.ndarray] = (),
+) -> tuple[Bundle, list[Tensor]]:
+    """Repeat `turn(iteration, state, captured)` at most `limit` times, and only if `proceed` is true.
+
+    Returns the last state and what was emitted, or `unemitted` after no iteration. A loop whose turns have
+    no `proceed`, or one that follows from sizes, never waits for the device.
+    """
+    tracer = current_tracer()
+    if tracer is None:
+        return _eager_loop(turn, state, list(captured), math.inf if limit is None else int(limit), proceed, unemitted)
+    captures = Captures(captured)
+    outer_count = len(captures.passed)
+
+    def traced_turn(given: Bundle) -> Bundle:
+        iteration, *rest = given.tensors
+        after, emitted, more = turn(
+            iteration, Bundle(rest[outer_count:], given.layout), captures.inside(rest[:outer_count])
+        )
+        decided = True if more is None else None if known_value(more) is None else bool(more)
+        undecided = [more] if more is not None and decided is None else []
+        return Bundle([*after.tensors, *emitted, *undecided], (after.layout, len(after.tensors), decided))
+
+    routine, first_layout = Routine(traced_turn, tracer), state.layout
+
+    def repeat(given: Computed) -> Computed:
+        most, going, *arrays = _with_controls_read(given.arrays, 2)
+        outer, outer_varying = arrays[:outer_count], given.varying[2 : 2 + outer_count]
+        current = Computed(arrays[outer_count:], given.varying[2 + outer_count :], first_layout)
+        emissions: list[list[Array]] = []
+        emitted_varying = [(False,) * array.ndim for array in unemitted]
+        more = np.asarray(going).item()
+        for iteration in range(np.asarray(most).item()):
+            if not more:
+                break
+            inputs = [np.array(iteration, np.int64), *outer, *current.arrays]
+            result = routine(Computed(inputs, [(), *outer_varying, *current.varying], current.layout))
+            layout, carried, more = result.layout  # type: ignore[misc]
+            if more is None:
+                more = to_host([result.arrays.pop()])[0].item()
+            current = Computed(result.arrays[:carried], result.varying[:carried], layout)
+            emissions.append(result.arrays[carried:])
+            emitted_varying = result.varying[carried : len(result.arrays)]
+        joined = [_joined(column) for column in zip(*emissions, strict=True)] if emissions else list(unemitted)
+        varying = [*current.varying, *((True, *row[1:]) for row in emitted_varying)]
+        return Computed([*current.arrays, *joined], varying, (current.layout, len(current.arrays)))
+
+    if not isinstance(limit, Tensor):
+        limit = Tensor(build.number(2**63 - 1 if limit is None else limit, np.dtype(np.int64)))
+    proceed = Tensor(constant(np.array(True))) if proceed is None else proceed
+    tensors, note = steer(tracer, "loop", repeat, [limit, proceed, *captures.passed, *state.tensors])
+    layout, carried = note  # type: ignore[misc]
+    return Bundle(tensors[:carried], layout), list(tensors[carried:])
+
+
+def _eager_loop(
+    turn: Callable[[Tensor, Bundle, list[Tensor]], Turn],
+    state: Bundle,
+    captured: list[Tensor],
+    limit: float,
+    proceed: Tensor | None,
+    unemitted: Sequence[np.ndarray],
+) -> tuple[Bundle, list[Tensor]]:
+    emissions: list[Sequence[Tensor]] = []
+    while len(emissions) < limit and (proceed is None or proceed):
+        state, emitted, proceed = turn(Tensor(constant(np.array(len(emissions), np.int64))), state, captured)
+        emissions.append(emitted)
+    if not emissions:
+        return state, [Tensor(constant(array)) for array in unemitted]
+    return state, [Tensor(build.concat(list(map(node_of, column)), 0)) for column in zip(*emissions, strict=True)]
+
+
+def _with_controls_read(arrays: list[Array], count: int) -> list[Array]:
+    """Read the first `count` arrays, and in the same round trip those that a body may need as sizes."""
+    wanted = [
+        at
+        for at, array in enumerate(arrays)
+        if at < count or (array.dtype.kind == "i" and math.prod(array.shape) <= _SIZE_VECTOR_LENGTH)
+    ]
+    read = dict(zip(wanted, to_host([arrays[at] for at in wanted]), strict=True))
+    return [read.get(at, array) for at, array in enumerate(arrays)]
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    """Concatenated in rounds of a few, so that any number of iterations needs the same few shaders."""
+    while len(parts) > 1:
+        groups = [parts[at : at + _JOINED_AT_ONCE] for at in range(0, len(parts), _JOINED_AT_ONCE)]
+        parts = [_concatenate(group).arrays[0] for group in groups]
+    return parts[0]
