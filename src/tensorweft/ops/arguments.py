@@ -13,7 +13,7 @@ from tensorweft.graph.node import Node
 from tensorweft.graph.sym import Dim, Shape, Sym
 from tensorweft.tensor.convert import leaves, snapshot, supported
 from tensorweft.tensor.core import Tensor, node_of, unwrap
-from tensorweft.tensor.elementwise import common_nodes
+from tensorweft.tensor.elementwise import common_nodes, floating
 from tensorweft.tensor.host import read_sizes
 
 Number: TypeAlias = bool | int | float | complex | Sym
@@ -34,6 +34,11 @@ def as_node(value: Any, dtype: DType | None = None) -> Node:
     else:
         return snapshot(value, dtype)
     return node if dtype is None else build.cast(node, dtype)
+
+
+def as_floats(value: Any) -> Node:
+    """Integers are taken as float32."""
+    return floating(as_node(value))
 
 
 def as_indices(value: Any) -> Node:

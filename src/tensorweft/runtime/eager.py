@@ -60,9 +60,9 @@ def _program_graph(order: Sequence[Node], outputs: Sequence[Node]) -> Graph:
 def compute(outputs: Sequence[Node], fetch: bool = False) -> list[Array]:
     """The values of `outputs`, leaving the graph as it is but for uploading its large constants."""
     device = default_device()
-    gpu = gpu_of(device)
     with graph_lock:
         order = topological(outputs)
+        upload_constants(order)
         position = {node: at for at, node in enumerate(order)}
         structure: list[Hashable] = [device, *(position[node] for node in outputs)]
         inputs: list[Array] = []
@@ -75,8 +75,6 @@ def compute(outputs: Sequence[Node], fetch: bool = False) -> list[Array]:
                 tiny.append(data + bytes(-len(data) % 4))
                 structure.append((True, node.shape, node.dtype))
             else:
-                if gpu and node.op == "const" and node.size > MAX_UNIFORM_ELEMENTS:
-                    _become(node, to_device(gpu, value_of(node)))
                 inputs.append(value_of(node))
                 structure.append((False, node.shape, node.dtype))
         key = tuple(structure)
@@ -86,6 +84,15 @@ def compute(outputs: Sequence[Node], fetch: bool = False) -> list[Array]:
             _programs.popitem(last=False)
     words = np.frombuffer(b"".join(tiny), np.uint32).tolist()
     return program.run(inputs, {f"w{at}": word for at, word in enumerate(words)}, fetch)
+
+
+def upload_constants(nodes: Sequence[Node]) -> None:
+    """Move those of `nodes` that are large constants to the device."""
+    large = [node for node in nodes if node.op == "const" and node.size > MAX_UNIFORM_ELEMENTS]
+    if large and (gpu := gpu_of(default_device())):
+        with graph_lock:
+            for node in large:
+                _become(node, to_device(gpu, value_of(node)))
 
 
 def settle(nodes: Sequence[Node]) -> None:

@@ -45,10 +45,12 @@ def call_with_values(
     tracer, nodes = current_tracer(), [node_of(tensor) for tensor in inputs]
     if tracer is not None:
         results, _ = tracer.host_step(name, lambda arrays: HostResult(function(arrays)), nodes, axes)
-        return [Tensor(node) for node in results]
-    arrays = pending.values(nodes)
-    with profiling.span("host", name):
-        return [Tensor(leaf(array)) for array in function(arrays)]
+    else:
+        arrays = pending.values(nodes)
+        with profiling.span("host", name):
+            results = [leaf(array) for array in function(arrays)]
+    pending.keep_call(name, nodes, results)
+    return [Tensor(node) for node in results]
 
 
 def call_on_host(

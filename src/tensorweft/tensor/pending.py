@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from weakref import ref
@@ -17,7 +17,7 @@ from tensorweft.graph.shape_values import shape_value
 from tensorweft.graph.sym import Dim
 from tensorweft.runtime import eager
 from tensorweft.runtime.arrays import Array, to_host
-from tensorweft.runtime.tracing import HostResult, Tracer, current_tracer
+from tensorweft.runtime.tracing import HostResult, Tracer, current_tracer, suspended
 
 _MAX_DEPTH = 128
 _MAX_PINNED_ELEMENTS = 4096
@@ -28,6 +28,7 @@ class _ThreadState(threading.local):
         self.tensors: list[ref[Any]] = []  # made in this thread, and perhaps not computed yet
         self.prune_at = 1024
         self.keeping = 0
+        self.calls: dict[Node, tuple[str, Sequence[Node]]] = {}
 
 
 _state = _ThreadState()
@@ -62,6 +63,30 @@ def keeping_graphs() -> Iterator[None]:
         yield
     finally:
         _state.keeping -= 1
+        if not _state.keeping:
+            _state.calls.clear()
+
+
+def is_keeping_graphs() -> bool:
+    return _state.keeping > 0
+
+
+def keep_call(name: str, inputs: Sequence[Node], results: Sequence[Node]) -> None:
+    """While graphs are kept, remember what the leaves `results` were computed from outside the graph."""
+    if _state.keeping:
+        _state.calls.update(dict.fromkeys(results, (name, inputs)))
+
+
+def kept_calls() -> Mapping[Node, tuple[str, Sequence[Node]]]:
+    return _state.calls
+
+
+def settle_captured(nodes: Sequence[Node]) -> None:
+    """Compute the pending work from before a trace that `nodes` read, which each run would otherwise repeat."""
+    made_before = set(_held())
+    captured = [node for node in topological(nodes, made_before.__contains__) if node in made_before]
+    with suspended():
+        eager.settle(captured)
 
 
 def _worth_keeping(nodes: Sequence[Node]) -> list[Node]:
@@ -87,6 +112,12 @@ def values(nodes: Sequence[Node]) -> list[Array]:
         return eager.compute(nodes)
     eager.settle([*nodes, *_worth_keeping(nodes)])
     return [eager.value_of(node) for node in nodes]
+
+
+def resident_values(nodes: Sequence[Node]) -> list[Array]:
+    """Like `values`, but tensors that are still on the host move to the device for good."""
+    eager.upload_constants(nodes)
+    return values(nodes)
 
 
 def read(node: Node) -> HostArray:

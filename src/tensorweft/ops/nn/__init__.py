@@ -1,8 +1,8 @@
 """Neural-network operations. Images are `[batch, *space, channels]`."""
 
+from tensorweft.ops.elementwise import erf
 from tensorweft.ops.nn.activations import (
     elu,
-    erf,
     gelu,
     hard_sigmoid,
     hard_swish,

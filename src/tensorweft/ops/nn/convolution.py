@@ -7,6 +7,7 @@ from tensorweft.graph import build
 from tensorweft.graph.movement import Ints
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Shape, ceil_div, product
+from tensorweft.ops.arguments import as_node
 from tensorweft.ops.nn.geometry import (
     Padding,
     PerAxis,
@@ -16,8 +17,8 @@ from tensorweft.ops.nn.geometry import (
     spans_of,
     spatial_rank,
 )
-from tensorweft.ops.nn.operands import promoted
 from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.elementwise import common_nodes
 
 
 def correlate(x: Node, w: Node, strides: Ints, low: Shape, high: Shape, dilations: Ints, groups: int) -> Node:
@@ -26,7 +27,7 @@ def correlate(x: Node, w: Node, strides: Ints, low: Shape, high: Shape, dilation
 
 
 def _operands(x: Tensor, filters: Tensor) -> tuple[Node, Node, int]:
-    image, w = promoted(x, filters)
+    image, w = common_nodes(as_node(x), as_node(filters))
     rank = spatial_rank(image)
     if w.ndim != image.ndim:
         raise ShapeError(f"filters of shape {w.shape} do not fit a tensor of shape {image.shape}")

@@ -8,9 +8,9 @@ from tensorweft.errors import DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim
-from tensorweft.ops.nn.operands import elementwise, promoted
+from tensorweft.ops.arguments import as_node
 from tensorweft.tensor.core import Tensor, node_of
-from tensorweft.tensor.elementwise import aligned, settle_ones
+from tensorweft.tensor.elementwise import aligned, common_nodes, settle_ones
 
 
 def attention(
@@ -31,17 +31,17 @@ def attention(
     the last query lines up with the last key. A query that sees no key gives zero. `mask`, `bias` and
     `query_offset` broadcast against `[..., heads, queries, keys]`. `scale` defaults to `1 / sqrt(depth)`.
     """
-    q, k, v = promoted(query, key, value)
+    q, k, v = common_nodes(*map(as_node, (query, key, value)))
     if min(q.ndim, k.ndim, v.ndim) < 2:
         raise ShapeError(f"queries {q.shape}, keys {k.shape} and values {v.shape} each need a length and a depth")
     queries, keys = q.shape[-2], k.shape[-2]
-    added = None if bias is None else build.cast(promoted(bias)[0], q.dtype)
+    added = None if bias is None else build.cast(as_node(bias), q.dtype)
     if mask is not None:
-        added = _masked(added, promoted(mask)[0], q)
+        added = _masked(added, as_node(mask), q)
     if causal:
         rows = Tensor(build.reshape(apply("iota", size=queries), (queries, 1)))
         reach = rows + (keys - queries if query_offset is None else query_offset)
-        added = _masked(added, node_of(elementwise("le", apply("iota", size=keys), reach)), q)
+        added = _masked(added, node_of(Tensor(apply("iota", size=keys)) <= reach), q)
     operands = [q, k, v]
     if added is not None:
         fitted, _ = settle_ones(added.shape[-2:], (queries, keys))

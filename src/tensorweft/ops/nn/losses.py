@@ -8,9 +8,10 @@ from tensorweft.errors import ArgumentError, DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply, labelled
 from tensorweft.graph.sym import Dim
+from tensorweft.ops.arguments import as_axis, as_floats, as_node
+from tensorweft.ops.elementwise import minimum
 from tensorweft.ops.nn.activations import softplus
 from tensorweft.ops.nn.normalization import log_softmax
-from tensorweft.ops.nn.operands import checked_axis, elementwise, floating, promoted
 from tensorweft.tensor.core import Tensor, node_of
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -18,15 +19,15 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 def one_hot(labels: Tensor, classes: Dim, *, axis: int = -1, dtype: Any = dtypes.float32) -> Tensor:
     """A new axis of `classes` elements that is 1 at each label. A label out of range gives all zeros."""
-    [node] = promoted(labels)
+    node = as_node(labels)
     if node.dtype.kind not in "iu":
         raise DTypeError(f"labels must be integers, not {node.dtype}")
     if classes < 0:
         raise ArgumentError(f"the number of classes must not be negative, but is {classes}")
-    axis = checked_axis(axis, node.ndim + 1)
+    axis = as_axis(axis, node.ndim + 1)
     positions = build.reshape(apply("iota", size=classes), (classes, *(1,) * (node.ndim - axis)))
     node = build.cast(node, dtypes.int64 if node.dtype.itemsize > 4 else dtypes.int32)
-    hits = elementwise("eq", build.reshape(node, (*node.shape[:axis], 1, *node.shape[axis:])), positions)
+    hits = Tensor(build.reshape(node, (*node.shape[:axis], 1, *node.shape[axis:]))) == Tensor(positions)
     return Tensor(build.cast(node_of(hits), dtypes.canonical(dtype)))
 
 
@@ -61,7 +62,7 @@ def cross_entropy(
     """The negative log-likelihood of `targets`: integer labels, or probabilities along the last axis."""
     if not 0 <= label_smoothing <= 1:
         raise ArgumentError(f"label_smoothing must lie between 0 and 1, not {label_smoothing}")
-    scores, [wanted] = log_softmax(logits), promoted(targets)
+    scores, wanted = log_softmax(logits), as_node(targets)
     likelihood = _row_sums(scores * Tensor(wanted)) if wanted.dtype.kind == "f" else _picked(node_of(scores), wanted)
     if label_smoothing:
         likelihood = (1 - label_smoothing) * likelihood + label_smoothing * _row_sums(scores) / scores.shape[-1]
@@ -70,18 +71,18 @@ def cross_entropy(
 
 def binary_cross_entropy(logits: Tensor, targets: Tensor, *, reduction: Reduction = "mean") -> Tensor:
     """The negative log-likelihood of `targets`, between 0 and 1, under `sigmoid(logits)`."""
-    x = Tensor(floating(logits))
+    x = Tensor(as_floats(logits))
     return _reduced(softplus(x) - x * targets, reduction)
 
 
 def mse_loss(predictions: Tensor, targets: Tensor, *, reduction: Reduction = "mean") -> Tensor:
     """The squared error."""
-    error = Tensor(floating(predictions)) - targets
+    error = Tensor(as_floats(predictions)) - targets
     return _reduced(error * error, reduction)
 
 
 def huber_loss(predictions: Tensor, targets: Tensor, *, delta: float = 1.0, reduction: Reduction = "mean") -> Tensor:
     """Half the squared error up to `delta`, and linear beyond."""
-    error = abs(Tensor(floating(predictions)) - targets)
-    near = elementwise("min", error, delta)
+    error = abs(Tensor(as_floats(predictions)) - targets)
+    near = minimum(error, delta)
     return _reduced(near * (error - 0.5 * near), reduction)

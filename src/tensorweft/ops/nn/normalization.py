@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorweft.errors import ArgumentError, ShapeError
+from tensorweft.errors import ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import product
-from tensorweft.ops.nn.operands import checked_axis, elementwise, floating
+from tensorweft.ops.arguments import as_axes, as_floats
+from tensorweft.ops.elementwise import rsqrt
 from tensorweft.tensor.core import Tensor, node_of
 
 
 def _over_axes(op: str, x: Node, axis: int | Sequence[int], **attrs: Any) -> Node:
     """Apply a composite that works along the last axis to the given axes, taken together."""
-    chosen = sorted(checked_axis(one, x.ndim) for one in (axis if isinstance(axis, Sequence) else [axis]))
-    if len(set(chosen)) < len(chosen):
-        raise ArgumentError(f"the axes {axis} name one axis twice")
+    chosen = sorted(as_axes(axis, x.ndim))
     others = [one for one in range(x.ndim) if one not in chosen]
     order = others + chosen
     moved = build.transpose(x, order)
@@ -32,12 +31,12 @@ def _affine(x: Node, gain: Tensor | None, bias: Tensor | None) -> Tensor:
 
 def softmax(x: Tensor, axis: int | Sequence[int] = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
-    return Tensor(_over_axes("softmax", floating(x), axis, log=False))
+    return Tensor(_over_axes("softmax", as_floats(x), axis, log=False))
 
 
 def log_softmax(x: Tensor, axis: int | Sequence[int] = -1) -> Tensor:
     """`log(softmax(x))`, without underflow."""
-    return Tensor(_over_axes("softmax", floating(x), axis, log=True))
+    return Tensor(_over_axes("softmax", as_floats(x), axis, log=True))
 
 
 def layer_norm(
@@ -49,19 +48,19 @@ def layer_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     """`x` with mean 0 and variance 1 over `axis`, then `* gain + bias`."""
-    return _affine(_over_axes("normalize", floating(x), axis, centre=True, epsilon=float(epsilon)), gain, bias)
+    return _affine(_over_axes("normalize", as_floats(x), axis, centre=True, epsilon=float(epsilon)), gain, bias)
 
 
 def rms_norm(x: Tensor, gain: Tensor | None = None, *, axis: int | Sequence[int] = -1, epsilon: float = 1e-5) -> Tensor:
     """`x` divided by its root mean square over `axis`, then `* gain`."""
-    return _affine(_over_axes("normalize", floating(x), axis, centre=False, epsilon=float(epsilon)), gain, None)
+    return _affine(_over_axes("normalize", as_floats(x), axis, centre=False, epsilon=float(epsilon)), gain, None)
 
 
 def group_norm(
     x: Tensor, groups: int, gain: Tensor | None = None, bias: Tensor | None = None, *, epsilon: float = 1e-5
 ) -> Tensor:
     """Normalise each group of channels of `x`, `[batch, *space, channels]`, over space and its channels."""
-    image = floating(x)
+    image = as_floats(x)
     if image.ndim < 2 or groups < 1 or image.shape[-1] % groups:
         raise ShapeError(f"the channels (last axis) of shape {image.shape} do not split into {groups} groups")
     split = build.reshape(image, (image.shape[0], product(image.shape[1:-1]), groups, image.shape[-1] // groups))
@@ -79,9 +78,9 @@ def batch_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     """`(x - mean) / sqrt(variance + epsilon) * gain + bias`, where the statistics broadcast against `x`."""
-    image, spread = floating(x), floating(variance)
+    image, spread = as_floats(x), as_floats(variance)
     # As one scale and one shift, which fold into constants when the statistics are constants.
     widened = Tensor(build.cast(spread, dtypes.accumulator(spread.dtype)))
-    scale = _affine(node_of(elementwise("rsqrt", widened + epsilon)), gain, None)
+    scale = _affine(node_of(rsqrt(widened + epsilon)), gain, None)
     shift = _affine(node_of(-scale), mean, bias)
     return Tensor(build.cast(node_of(_affine(image, scale, shift)), image.dtype))

@@ -7,6 +7,7 @@ from typing import Any
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, Shape, same
+from tensorweft.ops.arguments import as_floats, as_node
 from tensorweft.ops.nn.geometry import (
     Padding,
     PerAxis,
@@ -16,7 +17,6 @@ from tensorweft.ops.nn.geometry import (
     spans_of,
     spatial_rank,
 )
-from tensorweft.ops.nn.operands import floating, promoted
 from tensorweft.tensor.core import Tensor
 
 
@@ -48,7 +48,7 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> Tensor:
     """The largest element of each window of `x`, `[batch, *space, channels]`. `stride` defaults to `window`."""
-    [image] = promoted(x)
+    image = as_node(x)
     geometry, _ = pool_geometry(image, window, stride, padding, dilation, ceil_mode)
     return Tensor(apply("pool", image, combine="max", **geometry))
 
@@ -64,7 +64,7 @@ def avg_pool(
     count_padding: bool = False,
 ) -> Tensor:
     """The mean of each window. With `count_padding`, padding counts as zeros; otherwise it is left out."""
-    image = floating(x)
+    image = as_floats(x)
     geometry, asked = pool_geometry(image, window, stride, padding, dilation, ceil_mode)
     total = apply("pool", build.cast(image, dtypes.accumulator(image.dtype)), combine="add", **geometry)
     count = build.number(1, dtypes.int32)

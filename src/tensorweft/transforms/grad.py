@@ -1,0 +1,181 @@
+"""Reverse-mode differentiation. Gradients are ordinary graphs, so they fuse, and can be differentiated again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from tensorweft.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from tensorweft.graph import build
+from tensorweft.graph.node import PRIMITIVES, Node, apply, labelled, topological
+from tensorweft.graph.sym import same
+from tensorweft.ops.arguments import as_node
+from tensorweft.runtime.tracing import current_tracer
+from tensorweft.tensor import pending
+from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.transforms.rules import DECOMPOSITIONS, RULES
+from tensorweft.transforms.trees import flatten, unflatten
+
+_stopped: WeakSet[Node] = WeakSet()
+
+
+def _alias(node: Node) -> Node:
+    """The same value under a new identity. Nothing that builds graphs looks through a cast."""
+    return apply("cast", node, dtype=node.dtype)
+
+
+def stop_gradient(x: Tensor) -> Tensor:
+    """`x`, as a constant for differentiation."""
+    node = _alias(as_node(x))
+    _stopped.add(node)
+    return Tensor(node)
+
+
+def _dependents(output: Node, sources: Sequence[Node]) -> list[Node]:
+    """The nodes behind `output` that vary smoothly with `sources`, inputs first."""
+    varying, found = set(sources), []
+    for node in topological([output], varying.copy().__contains__):
+        if node in varying or node.dtype.kind not in "fc" or node in _stopped:
+            continue
+        if any(source in varying for source in node.inputs):
+            varying.add(node)
+            found.append(node)
+    return found
+
+
+def _refuse_host_calls(output: Node, sources: Sequence[Node]) -> None:
+    """A value that came back from the host looks like a constant, and would silently have no gradient."""
+    calls = pending.kept_calls()
+    if not calls:
+        return
+    for node in topological([output], lambda node: node in _stopped or node in sources or node.dtype.kind not in "fc"):
+        if node in calls and node.dtype.kind in "fc":
+            name, inputs = calls[node]
+            for argument in inputs:
+                if argument in sources or _dependents(argument, sources)[-1:] == [argument]:
+                    raise UnsupportedError(f"{name} has no gradient; wrap its input or result in `stop_gradient`")
+                _refuse_host_calls(argument, sources)
+
+
+def _fitted(cotangent: Node, source: Node) -> Node:
+    """Sum `cotangent` over the axes along which `source` was broadcast."""
+    added = cotangent.ndim - source.ndim
+    ones = [axis for axis, size in enumerate(source.shape, added) if same(size, 1)]
+    return build.reshape(build.reduce(cotangent, "add", [*range(added), *ones]), source.shape)
+
+
+def _input_cotangents(node: Node, cotangent: Node, wanted: list[int]) -> Sequence[Node | None]:
+    if node.op in RULES:
+        return [RULES[node.op](node, cotangent, position) for position in wanted]
+    decompose = DECOMPOSITIONS.get(node.op) or PRIMITIVES[node.op].decompose
+    if decompose is None:
+        raise UnsupportedError(f"{node.label or node.op} has no gradient")
+    inputs = [_alias(source) for source in node.inputs]
+    return _pull_back(decompose(*inputs, **node.attrs), cotangent, [inputs[position] for position in wanted])
+
+
+def _pull_back(output: Node, cotangent: Node, sources: Sequence[Node]) -> list[Node | None]:
+    """The cotangents of `sources`, or None for those that do not affect `output`."""
+    order = _dependents(output, sources)
+    varying = {*sources, *order}
+    cotangents = {output: cotangent}
+    for node in reversed(order):
+        if node not in cotangents:
+            continue
+        wanted = [position for position, source in enumerate(node.inputs) if source in varying]
+        with labelled(node.label and f"gradient of {node.label}"):
+            for position, part in zip(wanted, _input_cotangents(node, cotangents.pop(node), wanted), strict=True):
+                if part is not None:
+                    source = node.inputs[position]
+                    part = _fitted(part, source)
+                    cotangents[source] = apply("add", cotangents[source], part) if source in cotangents else part
+    return [cotangents.get(source) for source in sources]
+
+
+def _positions(argnums: int | Sequence[int], count: int) -> list[int]:
+    given = list(argnums) if isinstance(argnums, Sequence) else [argnums]
+    if not all(isinstance(at, int) and -count <= at < count for at in given):
+        raise ArgumentError(f"argnums={argnums!r} does not fit a call with {count} positional arguments")
+    return [at % count for at in given]
+
+
+def _differentiable(value: Any) -> Node:
+    if isinstance(value, (Tensor, np.ndarray, np.number, float, complex)):
+        node = as_node(value)
+        if node.dtype.kind in "fc":
+            return node
+    found = getattr(value, "dtype", type(value).__name__)
+    raise DTypeError(f"gradients exist only with respect to floating-point values, not {found}")
+
+
+def _objective(result: Any, has_aux: bool) -> Node:
+    if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
+        raise ArgumentError("with has_aux, the function must return a pair (value, anything else)")
+    value = result[0] if has_aux else result
+    if not isinstance(value, (Tensor, float)):
+        advice = "; pass has_aux=True to return more" if isinstance(value, tuple) and not has_aux else ""
+        raise DTypeError(f"the function to differentiate must return a Tensor, not {type(value).__name__}{advice}")
+    node = as_node(value)
+    if node.dtype.kind != "f":
+        raise DTypeError(f"the function to differentiate must return a real float, not {node.dtype}")
+    if node.shape:
+        raise ShapeError(f"the function to differentiate must return a scalar, not shape {node.shape}")
+    return node
+
+
+def _in_place_of(leaves: list[Any], nodes: Sequence[Node]) -> Iterator[Tensor | None]:
+    remaining = iter(nodes)
+    return (None if old is None else Tensor(next(remaining)) for old in leaves)
+
+
+def value_and_grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    """Like `grad`, but the new function returns `(what function returns, gradient)`."""
+
+    @functools.wraps(function)
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        positions = _positions(argnums, len(args))
+        leaves, structure = flatten({at: args[at] for at in positions})
+        given = [_differentiable(x) for x in leaves if x is not None]
+        outermost = current_tracer() is None and not pending.is_keeping_graphs()
+        if outermost:
+            pending.values(given)  # so that each step of a training loop has the same graph
+        with pending.keeping_graphs():
+            sources = [_alias(node) for node in given]
+            watched = unflatten(structure, _in_place_of(leaves, sources))
+            result = function(*(watched.get(at, x) for at, x in enumerate(args)), **kwargs)
+            output = _objective(result, has_aux)
+            _refuse_host_calls(output, sources)
+            found = _pull_back(output, build.number(1, output.dtype), sources)
+            nodes = [node or build.full(x.shape, 0, x.dtype) for node, x in zip(found, sources, strict=True)]
+            gradients = unflatten(structure, _in_place_of(leaves, nodes))
+        if outermost:
+            # In one program, or reading the value and then each gradient would repeat the forward pass.
+            pending.values([*nodes, *(node_of(x) for x in flatten(result)[0] if isinstance(x, Tensor))])
+        chosen = tuple(gradients[at] for at in positions)
+        return result, chosen if isinstance(argnums, Sequence) else chosen[0]
+
+    return differentiated
+
+
+def grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Callable[..., Any]:
+    """The gradient of `function`, which returns a real scalar, with respect to the arguments at `argnums`.
+
+    Such an argument may be a nested container, and its gradient has the same structure. With `has_aux`,
+    `function` returns `(value, anything else)`, and the new function `(gradient, anything else)`.
+    """
+    with_value = value_and_grad(function, argnums, has_aux=has_aux)
+
+    @functools.wraps(function)
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        result, gradient = with_value(*args, **kwargs)
+        return (gradient, result[1]) if has_aux else gradient
+
+    return differentiated

@@ -1,0 +1,105 @@
+"""`jit`: trace a function once, and replay it for new values and new sizes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from tensorweft.errors import DTypeError
+from tensorweft.graph import build, dtypes, sym
+from tensorweft.graph.node import Node
+from tensorweft.graph.sym import Sym
+from tensorweft.ops.arguments import as_node
+from tensorweft.runtime.arrays import leaf, to_host
+from tensorweft.runtime.function import Function, Outcome
+from tensorweft.runtime.tracing import axis_variable, current_tracer
+from tensorweft.tensor import pending
+from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.transforms.trees import Branch, flatten, unflatten
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_KEPT_VARIANTS = 64
+
+
+class _Slot:
+    """Stands for a leaf that is computed in each call."""
+
+
+_TENSOR, _NUMBER = _Slot(), _Slot()
+
+
+class _Template(NamedTuple):
+    structure: Branch | None
+    leaves: tuple[Any, ...]
+
+
+def jit(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Compile `function`, which must have no side effects.
+
+    Tensors and NumPy arrays, also inside tuples, lists, dicts and dataclasses, may change in value and
+    size between calls. Any other argument must be hashable, and each new value of it is traced anew.
+    """
+
+    @functools.lru_cache(_KEPT_VARIANTS)
+    def variant(arguments: _Template, *_distinctions: Hashable) -> Function[_Template]:
+        return Function(functools.partial(_trace, function, arguments))
+
+    @functools.wraps(function)
+    def compiled(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        leaves, structure = flatten((args, kwargs))
+        leaves = [Tensor(as_node(x)) if _is_host_array(x) else x for x in leaves]
+        if current_tracer() is not None or pending.is_keeping_graphs():
+            # Inside another `jit` or a `grad`, the function becomes part of that graph.
+            args, kwargs = unflatten(structure, leaves)
+            return function(*args, **kwargs)
+        statics = tuple(_TENSOR if isinstance(x, Tensor) else x for x in leaves)
+        replay = variant(_Template(structure, statics), *[_distinction(x) for x in statics if x is not _TENSOR])
+        inputs = pending.resident_values([node_of(x) for x in leaves if isinstance(x, Tensor)])
+        return _results(replay(inputs))  # type: ignore[no-any-return]
+
+    return compiled
+
+
+def _is_host_array(value: Any) -> bool:
+    return isinstance(value, (np.ndarray, np.number, np.bool_)) and not isinstance(value, (float, complex))
+
+
+def _distinction(value: Any) -> Hashable:
+    """What tells apart static arguments that compare equal, such as 1, 1.0 and True, or 0.0 and -0.0."""
+    if not isinstance(value, Hashable):
+        raise DTypeError(f"an argument of a compiled function must be an array or hashable, not {type(value).__name__}")
+    return repr(value) if isinstance(value, (float, complex)) else type(value)
+
+
+def _trace(function: Callable[..., Any], arguments: _Template, inputs: list[Node]) -> tuple[Sequence[Node], _Template]:
+    input_sizes = {axis_variable(0, at, axis) for at, node in enumerate(inputs) for axis in range(node.ndim)}
+    tensors = map(Tensor, inputs)
+    args, kwargs = unflatten(arguments.structure, (next(tensors) if x is _TENSOR else x for x in arguments.leaves))
+    leaves, structure = flatten(function(*args, **kwargs))
+    outputs = []
+    for at, result in enumerate(leaves):
+        if isinstance(result, Tensor):
+            outputs.append(node_of(result))
+            leaves[at] = _TENSOR
+        elif isinstance(result, Sym) and not sym.variables_in(result) <= input_sizes:
+            outputs.append(build.number(result, dtypes.int64))
+            leaves[at] = _NUMBER
+    pending.settle_captured(outputs)
+    return outputs, _Template(structure, tuple(leaves))
+
+
+def _results(outcome: Outcome[_Template]) -> Any:
+    arrays = iter(outcome.arrays)
+
+    def filled(slot: Any) -> Any:
+        if slot is _TENSOR:
+            return Tensor(leaf(next(arrays)))
+        if slot is _NUMBER:
+            return int(to_host([next(arrays)])[0])
+        return sym.substitute(slot, outcome.sizes) if isinstance(slot, Sym) else slot
+
+    return unflatten(outcome.extra.structure, map(filled, outcome.extra.leaves))

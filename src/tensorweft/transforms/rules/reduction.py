@@ -1,0 +1,99 @@
+"""Gradients of reductions, scans, the Fourier transform, softmax and normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.movement import Ints
+from tensorweft.graph.node import Node, apply
+from tensorweft.graph.sym import product
+from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.transforms.rules.elementwise import conjugate
+from tensorweft.transforms.rules.movement import flipped, kept_where, pad_axis
+
+
+def _shifted(x: Node, distance: int, fill: int) -> Node:
+    """`x` moved along its last axis, towards the end if `distance` is positive."""
+    padded = pad_axis(x, -1, max(distance, 0), max(-distance, 0), fill)
+    return build.narrow(padded, x.ndim - 1, max(-distance, 0), x.shape[-1])
+
+
+def _products_before(x: Node) -> Node:
+    return _shifted(apply("scan", x, combine="mul"), 1, 1)
+
+
+def other_factors(x: Node, axes: Ints) -> Node:
+    """For each element, the product of all others along `axes`. It needs no division, so zeros do no harm."""
+    order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
+    moved, last = build.transpose(x, order), x.ndim - len(axes)
+    rows = build.reshape(moved, (*moved.shape[:last], product(moved.shape[last:])))
+    others = apply("mul", _products_before(rows), flipped(_products_before(flipped(rows, last)), last))
+    return build.transpose(build.reshape(others, moved.shape), map(order.index, range(x.ndim)))
+
+
+def _reduce(node: Node, g: Node, _: int) -> Node:
+    x, combine, axes = node.inputs[0], node.attrs["combine"], node.attrs["axes"]
+    if combine == "add":
+        return build.broadcast(g, x.shape)
+    if combine == "mul":
+        return apply("mul", g, conjugate(other_factors(x, axes)))
+    wins = apply("eq", x, node)
+    ties = build.reduce(build.cast(wins, dtypes.int32), "add", axes)
+    return kept_where(wins, apply("div", g, build.cast(ties, g.dtype)))
+
+
+def _running_product(x: Node, g: Node) -> Node:
+    """Solves `r[i] = g[i] + x[i + 1] * r[i + 1]` by doubling; dividing by `x` would fail at zeros."""
+    factors, distance = _shifted(x, -1, 0), 1
+    while distance < x.shape[-1]:
+        g = apply("add", g, apply("mul", factors, _shifted(g, -distance, 0)))
+        factors = apply("mul", factors, _shifted(factors, -distance, 0))
+        distance *= 2
+    return apply("mul", g, _products_before(x))
+
+
+def _scan(node: Node, g: Node, _: int) -> Node:
+    x, combine, last = node.inputs[0], node.attrs["combine"], node.ndim - 1
+    if combine == "add":
+        return flipped(apply("scan", flipped(g, last), combine="add"), last)
+    if combine == "mul":
+        return _running_product(conjugate(x), g)
+    places = build.reshape(apply("iota", size=x.size), x.shape)
+    leaders = apply("scan", kept_where(apply("eq", x, node), places), combine="max")
+    return build.reshape(
+        apply("scatter", build.full([x.size], 0, g.dtype), g, leaders, combine="add", mode="clip"), x.shape
+    )
+
+
+def _widened(x: Node) -> Tensor:
+    return Tensor(build.cast(x, dtypes.accumulator(x.dtype)))
+
+
+def _row_sum(x: Tensor) -> Tensor:
+    return Tensor(build.reduce(node_of(x), "add", [-1]))
+
+
+def _softmax(node: Node, cotangent: Node, _: int) -> Node:
+    y, g = _widened(node), _widened(cotangent)
+    result = g - Tensor(apply("exp", node_of(y))) * _row_sum(g) if node.attrs["log"] else y * (g - _row_sum(g * y))
+    return build.cast(node_of(result), node.dtype)
+
+
+def _normalize(node: Node, cotangent: Node, _: int) -> Node:
+    x, y, g, count = _widened(node.inputs[0]), _widened(node), _widened(cotangent), node.shape[-1]
+    result = g - y * (_row_sum(g * y) / count)
+    if node.attrs["centre"]:
+        x, result = x - _row_sum(x) / count, result - _row_sum(g) / count
+    scale = apply("rsqrt", node_of(_row_sum(x * x) / count + node.attrs["epsilon"]))
+    return build.cast(node_of(result * Tensor(scale)), node.dtype)
+
+
+RULES: dict[str, Callable[[Node, Node, int], Node | None]] = {
+    "reduce": _reduce,
+    "unrolled_reduce": _reduce,
+    "scan": _scan,
+    "fft": lambda node, g, position: apply("fft", g, inverse=not node.attrs["inverse"]),
+    "softmax": _softmax,
+    "normalize": _normalize,
+}

@@ -1,0 +1,76 @@
+"""Nested containers, taken apart into leaves and put together again."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from tensorweft.errors import ArgumentError
+
+
+class Branch(NamedTuple):
+    """The structure of a container; a leaf's structure is None."""
+
+    kind: type
+    keys: tuple[Hashable, ...]  # of a dict, or the field names of a dataclass
+    children: tuple[Branch | None, ...]
+
+
+def flatten(tree: Any) -> tuple[list[Any], Branch | None]:
+    """The leaves and the structure of nested tuples, lists, dicts and dataclasses."""
+    leaves: list[Any] = []
+    try:
+        return leaves, _collect(tree, leaves)
+    except RecursionError:
+        raise ArgumentError("a container holds itself, or is nested too deeply") from None
+
+
+def _collect(item: Any, leaves: list[Any]) -> Branch | None:
+    keys: tuple[Any, ...] = ()
+    children: Iterable[Any]
+    if isinstance(item, (tuple, list)):
+        children = item
+    elif isinstance(item, dict):
+        keys, children = tuple(item), item.values()
+    elif dataclasses.is_dataclass(type(item)):
+        keys = tuple(field.name for field in dataclasses.fields(item))
+        children = [getattr(item, name) for name in keys]
+    else:
+        leaves.append(item)
+        return None
+    return Branch(type(item), keys, tuple([_collect(child, leaves) for child in children]))
+
+
+def unflatten(structure: Branch | None, leaves: Iterable[Any]) -> Any:
+    return _assembled(structure, iter(leaves))
+
+
+def _assembled(structure: Branch | None, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, children = structure
+    items = [_assembled(child, leaves) for child in children]
+    if issubclass(kind, (tuple, list)):
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    # Constructors are bypassed: they may take other arguments, or check values that are only stand-ins.
+    if issubclass(kind, dict):
+        mapping = kind.__new__(kind)
+        mapping.update(zip(keys, items, strict=True))
+        return mapping
+    instance: Any = object.__new__(kind)
+    for name, item in zip(keys, items, strict=True):
+        object.__setattr__(instance, str(name), item)
+    return instance
+
+
+def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Apply `function` to the corresponding leaves of nested containers of one structure. None stays None."""
+    leaves, structure = flatten(tree)
+    columns = [leaves]
+    for other in others:
+        theirs, their_structure = flatten(other)
+        if their_structure != structure:
+            raise ArgumentError("tree_map needs containers of one structure, with dict keys in one order")
+        columns.append(theirs)
+    return unflatten(structure, (None if row[0] is None else function(*row) for row in zip(*columns, strict=True)))
