@@ -13,6 +13,10 @@ class ShapeError(ArgumentError):
     """Shapes do not fit the operation or each other."""
 
 
+class LinAlgError(ArgumentError):
+    """A matrix is singular or not positive definite, or a decomposition did not converge."""
+
+
 class DTypeError(Error, TypeError):
     """A data type does not fit the operation or the device."""
 

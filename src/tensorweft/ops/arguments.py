@@ -41,6 +41,13 @@ def as_floats(value: Any) -> Node:
     return floating(as_node(value))
 
 
+def as_matrices(value: Any, square: bool = False) -> Node:
+    node = as_node(value)
+    if node.ndim < 2 or (square and node.shape[-2] != node.shape[-1]):
+        raise ShapeError(f"a tensor of shape {node.shape} holds no {'square ' * square}matrices")
+    return node
+
+
 def as_indices(value: Any) -> Node:
     node = as_node(value)
     if node.dtype.kind in "iu":
@@ -67,7 +74,7 @@ def as_sizes(values: Any) -> Shape:
     """One integer or several, of any sign."""
     if isinstance(values, Tensor) and values.dtype.kind in "iu":
         return tuple(read_sizes(values))
-    is_sequence = isinstance(values, Sequence) or getattr(values, "ndim", 0)
+    is_sequence = isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0
     return tuple(map(as_size, values if is_sequence else [values]))
 
 

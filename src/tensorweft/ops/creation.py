@@ -12,7 +12,7 @@ from tensorweft.graph import build, dtypes
 from tensorweft.graph.dtypes import DType
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import MAX_SIZE, Dim, Sym, ceil_div
-from tensorweft.ops.arguments import Number, Operand, ShapeLike, as_dtype, as_node, as_shape, as_size
+from tensorweft.ops.arguments import Number, Operand, ShapeLike, as_dtype, as_matrices, as_node, as_shape, as_size
 from tensorweft.runtime.devices import Device
 from tensorweft.tensor.core import Tensor, check_device
 from tensorweft.tensor.elementwise import broadcast_node, common_dtype, is_number, number, operate
@@ -163,8 +163,6 @@ def eye(
 
 
 def _triangle(x: Node, k: Dim, upper: bool) -> Tensor:
-    if x.ndim < 2:
-        raise ShapeError(f"a tensor of shape {x.shape} holds no matrices")
     diagonals, limit = _diagonal_numbers(x.shape[-2], x.shape[-1], k)
     kept = apply("le", limit, diagonals) if upper else apply("le", diagonals, limit)
     return Tensor(apply("where", kept, x, number(0, x.dtype)))
@@ -172,12 +170,12 @@ def _triangle(x: Node, k: Dim, upper: bool) -> Tensor:
 
 def tril(x: Operand, /, *, k: Dim = 0) -> Tensor:
     """`x` with zeros above diagonal `k`."""
-    return _triangle(as_node(x), k, upper=False)
+    return _triangle(as_matrices(x), k, upper=False)
 
 
 def triu(x: Operand, /, *, k: Dim = 0) -> Tensor:
     """`x` with zeros below diagonal `k`."""
-    return _triangle(as_node(x), k, upper=True)
+    return _triangle(as_matrices(x), k, upper=True)
 
 
 def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:

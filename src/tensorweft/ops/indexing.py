@@ -116,9 +116,7 @@ def sparse_to_dense(indices: Operand, values: Operand, shape: ShapeLike, default
         raise ShapeError(f"indices of shape {index.shape} do not address a tensor of shape {sizes}")
     count = index.shape[0] if index.ndim else 1
     if fill.ndim or updates.shape not in ((), (count,)):
-        raise ShapeError(
-            f"{count} indices need a scalar or as many values, and a scalar default, not {updates.shape} and {fill.shape}"
-        )
+        raise ShapeError(f"{count} indices cannot take values of shape {updates.shape} and a default of {fill.shape}")
     coordinates = _coordinates(index) if index.ndim == 2 else [build.reshape(index, [count])]
     zero = build.number(0, updates.dtype)
     dense = build.broadcast(zero, sizes)

@@ -41,7 +41,7 @@ def _operators(op: str) -> tuple[Operator, Operator, Operator]:
     """The plain, the reflected and the in-place form."""
     plain = _operator(op)
 
-    def in_place(self: Tensor, other: Any) -> Tensor:
+    def in_place(self: Tensor, other: Any) -> Any:
         result = plain(self, other)
         if result is NotImplemented:
             return result

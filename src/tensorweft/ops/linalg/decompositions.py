@@ -1,0 +1,129 @@
+"""Factorisations and what follows from them. They run on the host, in LAPACK, and profiles show them by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tensorweft.errors import ArgumentError, LinAlgError, ShapeError
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.node import Node
+from tensorweft.ops.arguments import Operand, as_matrices, as_node
+from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.elementwise import broadcast_shape, common_nodes, floating, promote
+from tensorweft.tensor.host import call_on_host
+
+
+class Eigen(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class SignAndLogDeterminant(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class SVD(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+def _lapack(name: str, *operands: Node, **options: Any) -> list[Tensor]:
+    """NumPy's function `name`. Half precision is widened for the call."""
+    function: Callable[..., Any] = partial(getattr(np.linalg, name), **options)
+    nodes = common_nodes(*map(floating, operands))
+
+    def compute(*arrays: HostArray) -> Sequence[HostArray]:
+        try:
+            with np.errstate(all="ignore"):
+                results = function(*arrays)
+        except np.linalg.LinAlgError as error:
+            raise LinAlgError(f"linalg.{name}: {error}") from None
+        return [np.asarray(result) for result in (results if isinstance(results, tuple) else [results])]
+
+    dtype = nodes[0].dtype
+    results = call_on_host(f"linalg.{name}", compute, [Tensor(build.cast(x, dtypes.accumulator(dtype))) for x in nodes])
+    return [result.astype(dtype) for result in results] if dtype == dtypes.float16 else results
+
+
+def cholesky(x: Operand, /, *, upper: bool = False) -> Tensor:
+    """The lower, or upper, triangular factor of positive definite matrices."""
+    return _lapack("cholesky", as_matrices(x, square=True), upper=upper)[0]
+
+
+def det(x: Operand, /) -> Tensor:
+    """The determinant."""
+    return _lapack("det", as_matrices(x, square=True))[0]
+
+
+def slogdet(x: Operand, /) -> SignAndLogDeterminant:
+    """The sign of the determinant and the logarithm of its magnitude."""
+    return SignAndLogDeterminant(*_lapack("slogdet", as_matrices(x, square=True)))
+
+
+def _complex_matrices(x: Operand) -> Node:
+    """NumPy answers real input with real or complex results, depending on the values."""
+    node = as_matrices(x, square=True)
+    return build.cast(node, promote(node.dtype, dtypes.complex64))
+
+
+def eig(x: Operand, /) -> Eigen:
+    """Complex eigenvalues, and eigenvectors in columns."""
+    return Eigen(*_lapack("eig", _complex_matrices(x)))
+
+
+def eigvals(x: Operand, /) -> Tensor:
+    """Complex eigenvalues."""
+    return _lapack("eigvals", _complex_matrices(x))[0]
+
+
+def eigh(x: Operand, /) -> Eigen:
+    """Ascending eigenvalues of Hermitian matrices, and eigenvectors in columns."""
+    return Eigen(*_lapack("eigh", as_matrices(x, square=True)))
+
+
+def eigvalsh(x: Operand, /) -> Tensor:
+    """Ascending eigenvalues of Hermitian matrices."""
+    return _lapack("eigvalsh", as_matrices(x, square=True))[0]
+
+
+def inv(x: Operand, /) -> Tensor:
+    """The inverse."""
+    return _lapack("inv", as_matrices(x, square=True))[0]
+
+
+def qr(x: Operand, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QR:
+    """An orthonormal and an upper triangular factor."""
+    if mode not in ("reduced", "complete"):
+        raise ArgumentError(f"mode must be 'reduced' or 'complete', not {mode!r}")
+    return QR(*_lapack("qr", as_matrices(x), mode=mode))
+
+
+def solve(x1: Operand, x2: Operand, /) -> Tensor:
+    """The solution of `x1 @ x == x2`, where `x2` is one vector or holds matrices."""
+    a, b = as_matrices(x1, square=True), as_node(x2)
+    if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
+        raise ShapeError(f"matrices of shape {a.shape} do not fit a right-hand side of shape {b.shape}")
+    broadcast_shape(a.shape[:-2], b.shape[:-2])
+    return _lapack("solve", a, b)[0]
+
+
+def svd(x: Operand, /, *, full_matrices: bool = True) -> SVD:
+    """The singular value decomposition, largest value first."""
+    return SVD(*_lapack("svd", as_matrices(x), full_matrices=full_matrices))
+
+
+def svdvals(x: Operand, /) -> Tensor:
+    """The singular values, largest first."""
+    return _lapack("svdvals", as_matrices(x))[0]
