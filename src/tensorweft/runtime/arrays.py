@@ -26,7 +26,7 @@ class Check(NamedTuple):
 class DeviceArray:
     """A dense row-major tensor on a GPU, with the unread checks of everything it was computed from."""
 
-    __slots__ = ("checks", "dtype", "gpu", "shape", "storage")
+    __slots__ = ("__weakref__", "checks", "dtype", "gpu", "shape", "storage")
 
     def __init__(
         self, gpu: Gpu, storage: Storage, shape: tuple[int, ...], dtype: DType, checks: tuple[Check, ...] = ()
@@ -73,6 +73,7 @@ class Reading:
         gpu.check_process()
         self._arrays, self._checks = arrays, checks
         self._results = [np.empty(array.shape, array.dtype) for array in arrays]
+        self.nbytes = sum([result.nbytes for result in self._results])
         self._words = [np.empty(1, np.uint32) for _ in checks]
         storages = [array.storage for array in arrays] + [check.status for check in checks]
         self._download = gpu.transfers.start_download(

@@ -1,0 +1,71 @@
+"""Finds the steps after a matrix product, reduction or norm that its kernel can apply before it stores."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Sequence
+
+from tensorweft.compiler.simplify import is_widening
+from tensorweft.graph.node import Node
+from tensorweft.graph.sym import same_shape
+from tensorweft.kernels.families import TAKE_EPILOGUES
+
+_LONGEST_CHAIN = 32
+_MOST_OPERANDS = 5
+
+
+def find_chains(
+    order: Sequence[Node], users: dict[Node, list[Node]], outputs: Collection[Node]
+) -> dict[Node, tuple[Node, ...]]:
+    """For every node that needs a kernel of its own: the chain from it to the node that is stored, by that last."""
+    position = {node: at for at, node in enumerate(order)}
+    taken: set[Node] = set()
+    chains = {}
+    # Where two branches meet, the later one takes the sum, so that the earlier one's result is ready.
+    for node in reversed(order):
+        if node.kind == "kernel":
+            chain = _grow(node, order, position, users, outputs, taken) if node.op in TAKE_EPILOGUES else (node,)
+            taken.update(chain)
+            chains[chain[-1]] = chain
+    return chains
+
+
+def _grow(
+    start: Node,
+    order: Sequence[Node],
+    position: dict[Node, int],
+    users: dict[Node, list[Node]],
+    outputs: Collection[Node],
+    taken: set[Node],
+) -> tuple[Node, ...]:
+    frames = {start: start}  # the latest node on the way that moved elements; operands must agree on it
+    unread = {start: len(users[start]) + (start in outputs)}
+    operands = set(start.inputs)
+    best: tuple[Node, ...] = (start,)
+    queue = sorted(position[user] for user in users[start])
+    while queue and len(frames) < _LONGEST_CHAIN:
+        node = order[heapq.heappop(queue)]
+        if node in frames:
+            continue
+        inside = [source for source in dict.fromkeys(node.inputs) if source in frames]
+        operands.update(source for source in node.inputs if source not in frames and not is_literal(source))
+        moves = node.op in ("reshape", "transpose")
+        follows = node.kind == "elementwise" and node.op != "keep"
+        follows = follows and all(same_shape(x.shape, node.shape) and frames[x] is frames[inside[0]] for x in inside)
+        if node in taken or not (moves or follows) or len(operands) > _MOST_OPERANDS:
+            break
+        frames[node] = node if moves else frames[inside[0]]
+        for source in inside:
+            unread[source] -= 1
+        # A chain can end only where nothing outside still wants one of its earlier values.
+        if not any(unread.values()) and (node in outputs or not (moves or is_widening(node))):
+            best = tuple(frames)
+        unread[node] = len(users[node]) + (node in outputs)
+        for user in users[node]:
+            heapq.heappush(queue, position[user])
+    return best
+
+
+def is_literal(node: Node) -> bool:
+    """A constant that is written into the shader."""
+    return node.op == "const" and node.size == 1

@@ -1,0 +1,65 @@
+"""Constant folding. It never enlarges a constant, so packed weights stay packed."""
+
+from __future__ import annotations
+
+from tensorweft.graph import build
+from tensorweft.graph.constant import Constant, derived
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.evaluate import evaluate_node
+from tensorweft.graph.node import Node, apply, attribute_key
+from tensorweft.graph.sym import Sym
+
+_SMALL_BYTES = 1 << 10
+_NEVER = ("broadcast", "windows", "keep", "gemm", "custom")
+
+
+def constant_behind(node: Node) -> Constant | None:
+    """A reshape of a large constant is left unfolded, so that every shape of it shares one device copy."""
+    source = node.inputs[0] if node.op == "reshape" else node
+    fixed = source.op == "const" and not any(isinstance(size, Sym) for size in node.shape)
+    return source.data if fixed else None
+
+
+def _bytes(node: Node) -> int:
+    return int(node.size) * node.dtype.itemsize
+
+
+def _is_symbolic(value: object) -> bool:
+    return any(map(_is_symbolic, value)) if isinstance(value, tuple) else isinstance(value, Sym)
+
+
+def fold(node: Node) -> Node | None:
+    if node.kind == "leaf" or node.op in _NEVER or _is_symbolic((node.shape, *node.attrs.values())):
+        return None
+    constants = [data for source in node.inputs if (data := constant_behind(source))]
+    if len(constants) < len(node.inputs) or (node.op == "iota" and node.size != 1):
+        return None
+    small = _bytes(node) <= _SMALL_BYTES
+    given = [_bytes(source) for source in node.inputs]
+    if not small and (node.op == "reshape" or _bytes(node) > (sum(given) if node.op == "concat" else max(given))):
+        return None
+    shapes = [source.shape for source in node.inputs]
+    step = Node(node.op, (), node.attrs, node.shape, node.dtype)
+
+    def recipe() -> HostArray:
+        return evaluate_node(step, [data.array().reshape(shape) for data, shape in zip(constants, shapes, strict=True)])
+
+    data = derived((node.op, attribute_key(tuple(node.attrs.values())), *constants, *shapes), recipe)
+    if small:
+        data.array()  # now, while the recipes behind it are one step deep
+    return Node("const", (), {}, node.shape, node.dtype, data)
+
+
+def transpose_packed(node: Node, weights: set[Node]) -> Node | None:
+    """Move a transpose of unpacked weights down to the packed ones, where it folds."""
+    source = node.inputs[0] if node.op == "transpose" else None
+    if source is None or source not in weights or source.kind != "elementwise":
+        return None
+    operands = []
+    for operand in source.inputs:
+        padded = build.reshape(operand, (1,) * (source.ndim - operand.ndim) + operand.shape)
+        moved = build.transpose(padded, node.attrs["axes"]) if operand.ndim else operand
+        operands.append(fold(moved) or transpose_packed(moved, weights) or moved)
+    result = apply(source.op, *operands, **source.attrs)
+    weights.update([result, *operands])
+    return result

@@ -1,0 +1,155 @@
+"""Decides which nodes are stored. Every other one is computed inside the kernels that read it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable, Sequence
+
+from tensorweft.compiler.epilogues import find_chains, is_literal
+from tensorweft.compiler.simplify import is_widening
+from tensorweft.gpu.target import Target
+from tensorweft.graph.guards import hint
+from tensorweft.graph.indexing import CHECKED_MODES
+from tensorweft.graph.node import Node, users_of
+
+_CHEAP = {"add", "sub", "mul", "neg", "abs", "max", "min", "where", "cast", "bitcast", "and", "or", "not", "xor"}
+_CHEAP |= {"eq", "ne", "lt", "le", "shl", "shr", "iota", "size", "words"}
+# The most work that is repeated rather than stored: in a tiled kernel's loads, under a broadcast, for packed weights.
+_IN_TILES, _UNDER_BROADCAST, _FOR_WEIGHTS = 3, 12, 48
+_MOST_INLINED_PARTS = 4
+# Drivers choke on very long shaders, and Python on deep recursion.
+_MOST_STEPS, _DEEPEST = 512, 64
+_STATUS = "status"
+
+
+def fuse(order: Sequence[Node], outputs: Collection[Node], target: Target) -> list[tuple[Node, ...]]:
+    """The chain of each task, in the order in which they run."""
+    users = users_of(order)
+    chains = find_chains(order, users, outputs)
+    stored = _choose_stored(order, users, outputs, chains)
+    _Limiter(stored, chains, target).run(order)
+    return [chains.get(node, (node,)) for node in order if node in stored and node.kind != "leaf"]
+
+
+def _is_free(node: Node) -> bool:
+    """It changes only where or how its source is read, so storing it would be a mere copy."""
+    return node.kind == "view" or node.op == "pad" or is_widening(node)
+
+
+def _taps(node: Node) -> int:
+    return hint(node.inputs[0].size) // max(hint(node.size), 1) if node.op == "unrolled_reduce" else 1
+
+
+def _own_cost(node: Node) -> int:
+    if _is_free(node):
+        return 0
+    if node.op == "unrolled_reduce":
+        return _UNDER_BROADCAST + _taps(node)
+    if node.op == "concat":
+        return 2 * len(node.inputs) - 2
+    streams = sum(hint(source.size) == hint(node.size) > 1 for source in set(node.inputs))
+    return (1 if node.op in _CHEAP else 4) + 2 * max(streams - 1, 0)
+
+
+def _allowance(reader: Node, source: Node) -> float:
+    """How costly `source` may be to compute, given how often `reader` asks for each element."""
+    if reader.op in ("gemm", "attention", "windows"):
+        return _IN_TILES
+    once = reader.kind != "kernel" or reader.op in ("reduce", "softmax", "normalize")
+    return math.inf if once and hint(reader.size) <= hint(source.size) else _UNDER_BROADCAST
+
+
+def _choose_stored(
+    order: Sequence[Node],
+    users: dict[Node, list[Node]],
+    outputs: Collection[Node],
+    chains: dict[Node, tuple[Node, ...]],
+) -> set[Node]:
+    task_of = {node: result for result, chain in chains.items() for node in chain}
+    cost: dict[Node, int] = {}
+    fixed: set[Node] = set()  # nodes that read no input and no kernel's result
+    for node in order:
+        if node.kind == "leaf" or node in task_of:
+            cost[node] = 0
+            if node.op == "const":
+                fixed.add(node)
+        else:
+            is_fixed = fixed.issuperset(node.inputs)
+            cost[node] = _own_cost(node) + sum(cost[x] for x in set(node.inputs) if len(users[x]) == 1 or is_fixed)
+            if is_fixed:
+                fixed.add(node)
+
+    stored: set[Node] = set()
+    paths: dict[Node, set[Hashable]] = {node: set() for node in order}  # each one computes the node afresh
+    allowance = dict.fromkeys(order, math.inf)
+    for node in reversed(order):
+        if node.kind == "leaf":
+            store = not is_literal(node) or node in outputs
+        elif node in task_of:
+            store = node in chains
+        elif node in outputs or node.op == "keep" or (node.op == "concat" and len(node.inputs) > _MOST_INLINED_PARTS):
+            store = True
+        elif node in fixed:
+            store = cost[node] > _FOR_WEIGHTS and not _is_free(node)
+        else:
+            store = not _is_free(node) and (len(paths[node]) > 1 or cost[node] > allowance[node])
+        if store:
+            stored.add(node)
+        if store or node in task_of:
+            paths[node], allowance[node] = {task_of.get(node, node)}, math.inf
+        for place, source in enumerate(node.inputs):
+            moved = {(path, node, place) for path in list(paths[node])[:2]}
+            paths[source] |= paths[node] if node.kind == "elementwise" else moved
+            allowance[source] = min(allowance[source], allowance[node], _allowance(node, source))
+    return stored
+
+
+class _Limiter:
+    """Stores more nodes wherever a kernel would bind too many buffers or grow too long."""
+
+    def __init__(self, stored: set[Node], chains: dict[Node, tuple[Node, ...]], target: Target) -> None:
+        self._stored = stored
+        self._chains = chains
+        self._target = target
+        self._reads: dict[Node, frozenset[Node | str]] = {}
+        self._steps: dict[Node, frozenset[Node]] = {}
+        self._depth: dict[Node, int] = {}
+
+    def run(self, order: Sequence[Node]) -> None:
+        inner = {node for chain in self._chains.values() for node in chain[:-1]}
+        for node in order:
+            if node in inner or node.kind == "leaf":
+                continue
+            chain = self._chains.get(node, (node,))
+            operands = list(dict.fromkeys(source for step in chain for source in step.inputs if source not in chain))
+            if node.op == "concat" and node in self._stored:
+                for part in operands:  # it spreads its parts over launches by itself
+                    self._fit(node, chain, [part])
+            else:
+                self._fit(node, chain, operands)
+
+    def _parts(self, node: Node | str) -> int:
+        return 1 if isinstance(node, str) else -(-hint(node.size) * node.dtype.itemsize // self._target.binding_bytes)
+
+    def _bindings(self, reads: Collection[Node | str]) -> int:
+        return sum(map(self._parts, reads))
+
+    def _fit(self, node: Node, chain: Sequence[Node], operands: Sequence[Node]) -> None:
+        checks = any(step.attrs.get("mode") in CHECKED_MODES for step in chain)
+        # A view that is never stored needs no room for a result, however large it looks.
+        room = self._target.storage_bindings - (self._parts(node) if node in self._stored else 1)
+        while True:
+            inlined = [x for x in operands if x not in self._stored and x in self._reads]
+            reads: set[Node | str] = {x for x in operands if x in self._stored}
+            reads = reads.union([_STATUS] * checks, *(self._reads[x] for x in inlined))
+            steps = frozenset(chain).union(*(self._steps[x] for x in inlined))
+            depth = 1 + max((self._depth[x] for x in inlined), default=0)
+            helpful = [x for x in inlined if self._bindings(self._reads[x]) > self._parts(x)]
+            unrolled = sum(_taps(step) for step in steps) * _taps(node)
+            if self._bindings(reads) > room and helpful:
+                self._stored.add(max(helpful, key=lambda x: self._bindings(self._reads[x]) - self._parts(x)))
+            elif depth > _DEEPEST or (unrolled > _MOST_STEPS and inlined and node.kind != "view"):
+                self._stored.add(max(inlined, key=lambda x: (self._depth[x], len(self._steps[x]))))
+            else:
+                break
+        self._reads[node], self._steps[node], self._depth[node] = frozenset(reads), steps, depth

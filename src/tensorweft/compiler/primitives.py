@@ -1,0 +1,17 @@
+"""Primitives that exist only between lowering and kernels."""
+
+from __future__ import annotations
+
+from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type
+
+
+def _infer_gemm(a: Node, b: Node, **_: object) -> Type:
+    """`[batch, m, k] x [batch, k, n]`. Attributes: the `tile`, `half` factors, and whether the sums are `partial`."""
+    return (*a.shape[:2], b.shape[2]), a.dtype
+
+
+PRIMITIVES.update(
+    gemm=Primitive("kernel", _infer_gemm, lambda a, b, **_: a @ b),
+    # Its operand, stored row-major whatever fusion would prefer.
+    keep=Primitive("elementwise", lambda x: (x.shape, x.dtype), lambda x: x),
+)

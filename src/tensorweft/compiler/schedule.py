@@ -1,0 +1,105 @@
+"""Gives each stored tensor a slot and a layout, and has the kernel families write their launches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweft.compiler.epilogues import is_literal
+from tensorweft.compiler.fuse import fuse
+from tensorweft.compiler.options import Options
+from tensorweft.compiler.orders import Orders
+from tensorweft.compiler.plan import Output, Slot
+from tensorweft.compiler.precision import stored_as_half
+from tensorweft.compiler.simplify import is_empty
+from tensorweft.errors import UnsupportedError
+from tensorweft.gpu.target import Target
+from tensorweft.graph import dtypes
+from tensorweft.graph.constant import Constant, derived
+from tensorweft.graph.dtypes import DType
+from tensorweft.graph.guards import hint
+from tensorweft.graph.node import Graph, Node, parameter, topological
+from tensorweft.graph.sym import MAX_SIZE, Dim
+from tensorweft.kernels.families import FAMILIES
+from tensorweft.kernels.launch import Launch
+from tensorweft.kernels.map import emit_map
+from tensorweft.kernels.task import Layout, Task
+
+
+class Schedule:
+    def __init__(self, graph: Graph, target: Target, options: Options) -> None:
+        self.slots: list[Slot] = []
+        self.constants: list[Any] = []  # `Constant`s, and arrays that are already on the device
+        self.launches: list[Launch] = []
+        self.messages: list[str] = []
+        self._target = target
+        self._layouts: dict[Node, Layout] = {}
+        self._orders = Orders()
+
+        # Outputs are row-major, so a reshape of one is the same bytes.
+        sources = [
+            node.inputs[0] if node.op == "reshape" and node.inputs[0].kind == "leaf" else node for node in graph.outputs
+        ]
+        results = set(sources)
+        order = topological(sources)
+        tasks = fuse(order, results, target)
+        leaves = [node for node in order if node.kind == "leaf" and (not is_literal(node) or node in results)]
+        stored = {*leaves, *(chain[-1] for chain in tasks)}
+        halved = stored_as_half(tasks, stored, results) if options.half_precision else set()
+        positions = {node: at for at, node in enumerate(graph.inputs)}
+        for node in leaves:
+            self._place_leaf(node, positions, node in halved)
+        for chain in tasks:
+            self._place_result(chain[-1], chain[-1] in results, chain[-1] in halved)
+        for chain in tasks:
+            if not is_empty(chain[-1]):
+                settings = (options.bake_sizes, options.every_size, self._scratch, self._message_number)
+                self.launches += self._emit(Task(chain, self._layouts, self._orders, target, *settings))
+        pairs = zip(sources, graph.outputs, strict=True)
+        self.outputs = [Output(self._layouts[source].slot, node.shape, node.dtype) for source, node in pairs]
+
+    def _emit(self, task: Task) -> Sequence[Launch]:
+        if task.node.kind == "kernel" and task.node.op not in FAMILIES:
+            raise UnsupportedError(f"{task.node.op} has no GPU kernel")
+        return FAMILIES.get(task.node.op, emit_map)(task)
+
+    def _place_leaf(self, node: Node, positions: dict[Node, int], halved: bool) -> None:
+        if node.op == "input":
+            slot = Slot("input", positions[node], ())
+        else:
+            slot = Slot("constant", len(self.constants), ())
+            self.constants.append(_as_half(node.data) if halved else node.data)
+        self._place(node, slot, tuple(range(node.ndim)), dtypes.float16 if halved else node.dtype)
+
+    def _place_result(self, node: Node, is_output: bool, halved: bool) -> None:
+        dtype = dtypes.float16 if halved else node.dtype
+        slot = Slot("output" if is_output else "temporary", 0, (node.size * dtype.itemsize,))
+        self._place(node, slot, tuple(range(node.ndim)) if is_output else self._orders[node], dtype)
+
+    def _place(self, node: Node, slot: Slot, order: tuple[int, ...], dtype: DType) -> None:
+        size, span = node.size * dtype.itemsize, self._target.binding_bytes
+        parts = max(-(-hint(size) // span), 1)
+        # These comparisons are also the guards that keep the number of bindings right.
+        if not ((parts == 1 or size > (parts - 1) * span) and size <= parts * span) or (
+            parts > 1 and node.size > MAX_SIZE
+        ):
+            raise UnsupportedError(f"{node.label or node.op}: a tensor of {hint(node.size):,} elements is too large")
+        self._layouts[node] = Layout(len(self.slots), order, dtype, parts)
+        self.slots.append(slot)
+
+    def _scratch(self, shape: tuple[Dim, ...], dtype: DType) -> Node:
+        node = parameter(shape, dtype)
+        self._place_result(node, is_output=False, halved=False)
+        return node
+
+    def _message_number(self, message: str) -> int:
+        if message not in self.messages:
+            self.messages.append(message)
+        return self.messages.index(message) + 1
+
+
+def _as_half(data: Constant) -> Constant:
+    limit = np.finfo(np.float16).max
+    return derived(("half", data), lambda: np.clip(data.array(), -limit, limit).astype(np.float16, order="C"))

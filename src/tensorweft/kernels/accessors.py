@@ -1,0 +1,125 @@
+"""How elements of each dtype lie in storage buffers, and the WGSL functions that reach them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tensorweft.errors import DTypeError
+from tensorweft.gpu.target import Target
+from tensorweft.graph import dtypes
+from tensorweft.graph.sym import Dim, same, split_constant
+from tensorweft.kernels import maths
+from tensorweft.kernels.task import Layout
+
+if TYPE_CHECKING:
+    from tensorweft.kernels.body import Body
+
+
+class Accessor:
+    """One stored tensor in one kernel.
+
+    Memory is an array of cells. A cell is one element, or a word that packs several narrow ones. How
+    the array is declared depends on how it was used, so declarations are written last.
+    """
+
+    def __init__(self, name: str, layout: Layout, target: Target) -> None:
+        dtype = layout.dtype
+        if dtypes.real_part(dtype) == dtypes.float64 and not target.f64:
+            raise DTypeError(f"this device cannot compute in {dtype}; use 32-bit floats")
+        native_half = dtype == dtypes.float16 and target.f16
+        self.name = name
+        self.layout = layout
+        self.packing = 1 if native_half else max(4 // dtype.itemsize, 1)
+        self.cell = "f16" if native_half else "u32" if self.packing > 1 else maths.register_type(dtype)
+        self._cells_in_part = target.binding_bytes // (dtype.itemsize * self.packing)
+        self._has_vectors = self.packing == 1 and dtype.itemsize <= 4
+        self._used: set[str] = set()
+
+    @property
+    def writable(self) -> bool:
+        return bool(self._used - {"get", "get4"})
+
+    def function(self, kind: str) -> str:
+        """The name of a function on cells: get, get4, put, put4, or on atomic words merge and exchange."""
+        self._used.add(kind)
+        return f"{kind}_{self.name}"
+
+    def load(self, body: Body, address: Dim) -> str:
+        if self.packing > 1:
+            word = body.let(f"{self.function('get')}({body.index(address // self.packing)})")
+            return body.let(maths.from_words([word], self.layout.dtype, self._shift(body, address)))
+        if body.wide and self._has_vectors and (aligned := split_constant(address, 4)):
+            cell = body.let(f"{self.function('get4')}({body.index(aligned[0])})") + "." + "xyzw"[aligned[1]]
+        else:
+            cell = f"{self.function('get')}({body.index(address)})"
+        return body.let(f"f32({cell})" if self.cell == "f16" else cell)
+
+    def store(self, body: Body, addresses: Sequence[Dim], values: Sequence[str]) -> list[str]:
+        """Statements that store `values`, together where they are four aligned neighbours."""
+        dtype = self.layout.dtype
+        if self.cell == "f16":
+            values = [f"f16({value})" for value in values]
+        aligned = split_constant(addresses[0], 4) if len(addresses) == 4 else None
+        together = aligned and aligned[1] == 0 and all(same(at - addresses[0], n) for n, at in enumerate(addresses))
+        if together and self._has_vectors:
+            return [f"{self.function('put4')}({body.index(addresses[0] // 4)}, vec4({', '.join(values)}));"]
+        if self.packing == 1:
+            return [f"{self.function('put')}({body.index(at)}, {v});" for at, v in zip(addresses, values, strict=True)]
+        width = 8 * dtype.itemsize
+        bits = [maths.to_words(value, dtype)[0] for value in values]
+        statements = []
+        for first in range(0, len(values), self.packing if together else 1):
+            word = body.index(addresses[first] // self.packing)
+            if together:
+                joined = " | ".join(f"({bits[first + n]} << {n * width}u)" for n in range(self.packing))
+                statements.append(f"{self.function('put')}({word}, {joined});")
+            else:
+                shift = self._shift(body, addresses[first])
+                mask = f"{(1 << width) - 1}u << {shift}"
+                statements.append(f"{self.function('merge')}({word}, {mask}, {bits[first]} << {shift});")
+        return statements
+
+    def declarations(self, first_binding: int) -> str:
+        used, cell = self._used, self.cell
+        atomic = bool(used & {"merge", "exchange"})
+        vectors = bool(used & {"get4", "put4"}) and "put" not in used and not atomic
+        element = "atomic<u32>" if atomic else f"vec4<{cell}>" if vectors else cell
+        access = "read_write" if self.writable else "read"
+        lines = [
+            f"@group(0) @binding({first_binding + part}) var<storage, {access}> {self.name}_{part}: array<{element}>;"
+            for part in range(self.layout.parts)
+        ]
+        if atomic:
+            get, put = f"return bitcast<{cell}>(atomicLoad(&@[i]));", "atomicStore(&@[i], bitcast<u32>(v));"
+        else:
+            get, put = "return @[i >> 2u][i & 3u];" if vectors else "return @[i];", "@[i] = v;"
+        get4 = "return vec4(@[4u * i], @[4u * i + 1u], @[4u * i + 2u], @[4u * i + 3u]);"
+        put4 = "@[4u * i] = v.x; @[4u * i + 1u] = v.y; @[4u * i + 2u] = v.z; @[4u * i + 3u] = v.w;"
+        swap = "let r = atomicCompareExchangeWeak(&@[i], old, v); return vec2(r.old_value, u32(r.exchanged));"
+        functions = {
+            "get": (f") -> {cell}", get, 1),
+            "get4": (f") -> vec4<{cell}>", "return @[i];" if vectors else get4, 4),
+            "put": (f", v: {cell})", put, 1),
+            "put4": (f", v: vec4<{cell}>)", "@[i] = v;" if vectors else put4, 4),
+            # Neighbours in the word belong to other threads.
+            "merge": (", mask: u32, v: u32)", "atomicAnd(&@[i], ~mask); atomicOr(&@[i], v);", 1),
+            "exchange": (", old: u32, v: u32) -> vec2<u32>", swap, 1),
+        }
+        lines += [self._function(kind, *functions[kind]) for kind in sorted(used)]
+        return "\n".join(lines)
+
+    def _function(self, kind: str, signature: str, statement: str, cells: int) -> str:
+        statements = [statement.replace("@", f"{self.name}_{part}") for part in range(self.layout.parts)]
+        if len(statements) == 1:
+            return f"fn {kind}_{self.name}(i: u32{signature} {{ {statements[0]} }}"
+        span = self._cells_in_part // cells
+        cases = "".join(
+            f"if (at < {(part + 1) * span}u) {{ {text} }} else " for part, text in enumerate(statements[:-1])
+        )
+        return f"fn {kind}_{self.name}(at: u32{signature} {{ let i = at % {span}u; {cases}{{ {statements[-1]} }} }}"
+
+    def _shift(self, body: Body, address: Dim) -> str:
+        if aligned := split_constant(address, self.packing):
+            return f"{aligned[1] * 32 // self.packing}u"
+        return body.let(f"({body.index(address)} % {self.packing}u) * {32 // self.packing}u")

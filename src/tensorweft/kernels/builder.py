@@ -1,0 +1,233 @@
+"""Assembles a shader from a template and the accessors that a family asks for.
+
+A template never sees a binding. It calls functions over its own coordinates, made by `reader` and
+`writer`, which hide strides, broadcasting, fused producers and consumers, packing and spanning.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import jinja2
+
+from tensorweft.errors import UnsupportedError
+from tensorweft.graph import dtypes
+from tensorweft.graph.node import Node
+from tensorweft.graph.sym import Dim, Sym, ceil_div, index_variable
+from tensorweft.kernels import maths
+from tensorweft.kernels.accessors import Accessor
+from tensorweft.kernels.body import Body
+from tensorweft.kernels.indices import Index, chain_indices
+from tensorweft.kernels.launch import STATUS_SLOT, Binding, Launch
+from tensorweft.kernels.task import Task
+
+# A function's u32 parameters, each with the extent that it ranges over.
+Coordinates = Mapping[str, Dim]
+Locate = Callable[..., Index]
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("tensorweft.kernels"),
+    undefined=jinja2.StrictUndefined,
+    line_statement_prefix="#",
+    auto_reload=False,
+)
+
+
+@functools.lru_cache(maxsize=512)
+def _render(template: str, **parameters: Any) -> str:
+    lines = _templates.get_template(f"{template}.wgsl").render(parameters).splitlines()
+    return "\n".join(line for line in lines if line.strip() and not line.lstrip().startswith("//"))
+
+
+class Kernel:
+    def __init__(self, task: Task, bake_sizes: bool = False) -> None:
+        self.task = task
+        self.bakes_sizes = bake_sizes or task.bake_sizes
+        self._uniforms: list[Dim] = []
+        self._uniform_names: dict[str, str] = {}
+        self._accessors: dict[int, Accessor] = {}
+        self._touched: dict[Node, None] = {}
+        self._functions: list[str] = []
+        self._reports = False
+
+    def size(self, value: Dim) -> str:
+        """A size as a u32 expression."""
+        if not isinstance(value, Sym) and (self.bakes_sizes or value in (0, 1)):
+            return f"{value % 2**32}u"
+        if not isinstance(value, Sym):
+            return self._uniform(value)
+        if value.key not in self._uniform_names:
+            self._uniform_names[value.key] = self._uniform(value)
+        return self._uniform_names[value.key]
+
+    def is_stored(self, node: Node) -> bool:
+        self._touched[node] = None
+        return node in self.task.layouts and node is not self.task.result
+
+    def accessor(self, node: Node) -> Accessor:
+        self._touched[node] = None
+        layout = self.task.layouts[node]
+        if layout.slot not in self._accessors:
+            self._accessors[layout.slot] = Accessor(f"t{len(self._accessors)}", layout, self.task.target)
+        return self._accessors[layout.slot]
+
+    def report(self, message: str) -> str:
+        """A statement that makes this evaluation raise an out-of-range error."""
+        self._reports = True
+        number = self.task.message_number(message)
+        if message not in self._uniform_names:  # a uniform, so that equal layers share their shader
+            self._uniform_names[message] = self._uniform(number)
+        return f"status = {self._uniform_names[message]};"
+
+    def define(self, name: str, parameters: Sequence[str], lines: Sequence[str], returns: str = "") -> None:
+        """Add a function. Parameters without a type are u32."""
+        signature = ", ".join(item if ":" in item else f"{item}: u32" for item in parameters)
+        head = f"fn {name}({signature}){f' -> {returns}' if returns else ''} {{"
+        self._functions.append("\n    ".join([head, *lines]) + "\n}")
+
+    def reader(
+        self,
+        name: str,
+        node: Node,
+        coordinates: Coordinates,
+        locate: Locate,
+        wide: str | None = None,
+        clamped: Collection[str] = (),
+        filled: Collection[str] = (),
+        fill: Any = 0,
+    ) -> None:
+        """Define `name(coordinates...)`, the element of `node` at `locate(coordinates...)`.
+
+        With `wide`, that coordinate counts in fours and the result is a vec4. Coordinates in `clamped` may
+        lie past their extent and then give some valid element; those in `filled` give `fill`.
+        """
+        body, lanes = self._lanes(coordinates, wide, {*clamped, *filled})
+        values = []
+        for point, conditions in lanes:
+            value = body.value(node, locate(*point))
+            if tests := [body.let(test) for axis, test in conditions.items() if axis in filled]:
+                value = f"select({maths.literal(fill, node.dtype)}, {value}, {' && '.join(tests)})"
+            values.append(value)
+        scalar = maths.register_type(node.dtype)
+        result, returns = (f"vec4({', '.join(values)})", f"vec4<{scalar}>") if wide else (values[0], scalar)
+        self.define(name, list(coordinates), [*body.lines, f"return {result};"], returns)
+
+    def writer(
+        self,
+        name: str,
+        coordinates: Coordinates,
+        locate: Locate,
+        wide: str | None = None,
+        checked: Collection[str] = (),
+        scratch: Node | None = None,
+    ) -> None:
+        """Define the two halves of a store: `name(coordinates..., finish_name(coordinates..., value))`.
+
+        `value` is the task's node at `locate(coordinates...)`, or an element for the tensor `scratch`. The first
+        half applies the task's chain and has no branches, so that a thread can issue all its loads before its
+        first store. Coordinates in `checked` may lie past their extent, and then nothing is stored.
+        """
+        chain = (scratch,) if scratch else self.task.chain
+        given, made = (maths.register_type(node.dtype) for node in (chain[0], chain[-1]))
+        given, made = (f"vec4<{given}>", f"array<{made}, 4>") if wide else (given, made)
+
+        body, lanes = self._lanes(coordinates, wide, checked)
+        values = [f"value.{lane}" for lane in "xyzw"] if wide else ["value"]
+        if not scratch:
+            values = [body.finished(locate(*point), value) for (point, _), value in zip(lanes, values, strict=True)]
+        result = f"array({', '.join(values)})" if wide else values[0]
+        self.define(f"finish_{name}", [*coordinates, f"value: {given}"], [*body.lines, f"return {result};"], made)
+
+        body, lanes = self._lanes(coordinates, wide, checked)
+        values = [f"value[{lane}]" for lane in range(4)] if wide else ["value"]
+        groups: dict[str, list[tuple[Index, str]]] = {}
+        for (point, conditions), value in zip(lanes, values, strict=True):
+            index = chain_indices(chain, locate(*point))[chain[-1]]
+            groups.setdefault(" && ".join(conditions.values()) or "true", []).append((index, value))
+        stores = [
+            f"if ({condition}) {{ {' '.join(self.store(body, chain[-1], *zip(*elements, strict=True)))} }}"
+            for condition, elements in groups.items()
+        ]
+        self.define(name, [*coordinates, f"value: {made}"], body.lines + stores)
+
+    def store(self, body: Body, node: Node, indices: Sequence[Index], values: Sequence[str]) -> list[str]:
+        accessor = self.accessor(node)
+        return self.store_at(body, node, [accessor.layout.address(node, index) for index in indices], values)
+
+    def store_at(self, body: Body, node: Node, addresses: Sequence[Dim], values: Sequence[str]) -> list[str]:
+        accessor = self.accessor(node)
+        if accessor.layout.dtype == dtypes.float16 and node.dtype != dtypes.float16:
+            values = [body.let(f"saturate_to_f16({value})") for value in values]
+        return accessor.store(body, addresses, values)
+
+    def launch(self, template: str, workgroups: Dim, name: str = "", flops: Dim = 0, **parameters: Any) -> Launch:
+        """Finish the shader. Parameters must be hashable; a template also gets `group_count` and `subgroups`."""
+        target = self.task.target
+        main = _render(template, group_count=self.size(workgroups), subgroups=target.subgroups, **parameters)
+        fields = ", ".join(f"n{at}: u32" for at in range(max(len(self._uniforms), 1)))
+        sections = [f"struct Sizes {{ {fields} }}\n@group(0) @binding(0) var<uniform> sizes: Sizes;"]
+        bindings: list[Binding] = []
+        for slot, accessor in self._accessors.items():
+            sections.append(accessor.declarations(len(bindings) + 1))
+            bindings += [Binding(slot, part, accessor.writable) for part in range(accessor.layout.parts)]
+        if self._reports:
+            bindings.append(Binding(STATUS_SLOT, 0, True))
+            sections.append(f"@group(0) @binding({len(bindings)}) var<storage, read_write> status: u32;")
+        if len(bindings) > target.storage_bindings:
+            raise UnsupportedError(
+                f"{self.task.node.label or self.task.node.op}: its tensors need {len(bindings)} bindings of "
+                f"{target.binding_bytes >> 20} MiB, and the device has {target.storage_bindings}"
+            )
+        code = "\n".join([*sections, *self._functions, main])
+        source = "\n".join([*self._directives(code), maths.functions_used_by(code), code]).lstrip()
+        stored = [(node, self.task.layouts[node]) for node in self._touched if node in self.task.layouts]
+        computed = [*(node for node in self._touched if node not in self.task.layouts), *self.task.chain]
+        return Launch(
+            name or template,
+            source,
+            tuple(bindings),
+            tuple(self._uniforms),
+            workgroups,
+            tuple(dict.fromkeys(node.label for node in (self.task.node, *computed) if node.label)),
+            sum(node.size * layout.dtype.itemsize for node, layout in stored),
+            flops,
+        )
+
+    def _uniform(self, value: Dim) -> str:
+        self._uniforms.append(value)
+        return f"sizes.n{len(self._uniforms) - 1}"
+
+    def _directives(self, code: str) -> list[str]:
+        directives = ["enable f16;"] if "<f16" in code else []
+        if self.task.target.compiler == "tint" and "subgroup" in code:
+            directives.append("enable subgroups;")
+        if "subgroup_matrix" in code:
+            directives.append("enable chromium_experimental_subgroup_matrix;")
+            directives.append("diagnostic(off, chromium.subgroup_matrix_uniformity);")
+        return directives
+
+    def _lanes(
+        self, coordinates: Coordinates, wide: str | None, bounded: Collection[str]
+    ) -> tuple[Body, list[tuple[list[Dim], dict[str, str]]]]:
+        """For each lane its coordinates, held in range, and the tests for whether they were."""
+        aligned = wide is not None and self.task.divides(4, coordinates[wide])
+        body = Body(self, wide=aligned)
+        lanes = []
+        for lane in range(4 if wide else 1):
+            point, conditions = [], {}
+            for name, extent in coordinates.items():
+                text, in_fours = name, name == wide and aligned
+                if in_fours:
+                    extent = ceil_div(extent, 4)
+                elif name == wide:
+                    text = f"(4u * {name} + {lane}u)"
+                if name in bounded or text != name:
+                    conditions[name] = f"{text} < {body.index(extent)}"
+                    position = body.variable(f"min({text}, {body.index(extent - 1)})", extent)
+                else:
+                    position = index_variable(name, extent)
+                point.append(4 * position + lane if in_fours else position)
+            lanes.append((point, conditions))
+        return body, lanes

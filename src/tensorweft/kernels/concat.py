@@ -1,0 +1,67 @@
+"""Concatenation: parts are written straight into the result, as many in one launch as can be bound."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorweft.graph.guards import hint
+from tensorweft.graph.indexing import CHECKED_MODES
+from tensorweft.graph.node import Node, topological
+from tensorweft.graph.sym import Dim, ceil_div, index_variable, same
+from tensorweft.kernels.body import Body
+from tensorweft.kernels.builder import Kernel
+from tensorweft.kernels.indices import in_order
+from tensorweft.kernels.launch import Launch
+from tensorweft.kernels.map import WORTH_VECTORS, launch_items
+from tensorweft.kernels.task import Task
+
+_MAX_PARTS = 16
+
+
+def emit_concat(task: Task) -> list[Launch]:
+    launches = []
+    for group in _groups(task):
+        kernel = Kernel(task)
+        cases: list[str] = []
+        items: Dim = 0
+        for number, (part, offset) in enumerate(group):
+            first, items = items, items + _define_part(kernel, f"part{number}", part, offset)
+            cases.append(f"if (item < {kernel.size(items)}) {{ part{number}(item - {kernel.size(first)}); return; }}")
+        kernel.define("work", ["item"], cases)
+        launches.append(launch_items(kernel, items, "concat"))
+    return launches
+
+
+def _groups(task: Task) -> Iterator[list[tuple[Node, Dim]]]:
+    group: list[tuple[Node, Dim]] = []
+    bound = task.layouts[task.node].parts
+    offset: Dim = 0
+    for part in task.node.inputs:
+        read = topological([part], task.layouts.__contains__)
+        needed = sum(task.layouts[node].parts for node in read if node in task.layouts)
+        needed += any(node.attrs.get("mode") in CHECKED_MODES for node in read if node not in task.layouts)
+        if group and (bound + needed > task.target.storage_bindings or len(group) == _MAX_PARTS):
+            yield group
+            group, bound = [], task.layouts[task.node].parts
+        group.append((part, offset))
+        bound += needed
+        offset += part.shape[task.node.attrs["axis"]]
+    yield group
+
+
+def _define_part(kernel: Kernel, name: str, part: Node, offset: Dim) -> Dim:
+    """Returns how many work items the part has."""
+    task = kernel.task
+    axis, layout = task.node.attrs["axis"], task.layouts[task.node]
+    inner = next((part.shape[other] for other in reversed(layout.order) if not same(task.node.shape[other], 1)), 1)
+    wide = hint(task.node.size) >= WORTH_VECTORS and layout.dtype.itemsize <= 4 and task.divides(4, inner)
+    lanes = 4 if wide else 1
+    body, items = Body(kernel, wide), ceil_div(part.size, lanes)
+    indices = [
+        in_order(lanes * index_variable("item", items) + lane, part.shape, layout.order) for lane in range(lanes)
+    ]
+    values = [body.value(part, index) for index in indices]
+    shifted = [(*index[:axis], index[axis] + offset, *index[axis + 1 :]) for index in indices]
+    stores = kernel.store(body, task.node, shifted, values)
+    kernel.define(name, ["item"], body.lines + stores)
+    return items

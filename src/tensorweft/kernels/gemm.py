@@ -1,0 +1,51 @@
+"""Tiled matrix products. Convolutions arrive here too, with their patches as a view."""
+
+from __future__ import annotations
+
+from tensorweft.graph.guards import hint
+from tensorweft.graph.sym import Dim, ceil_div, same
+from tensorweft.kernels import maths
+from tensorweft.kernels.builder import Kernel
+from tensorweft.kernels.gemm_variants import Tile
+from tensorweft.kernels.indices import Index
+from tensorweft.kernels.launch import Launch
+from tensorweft.kernels.task import Task
+
+_WORTH_OWN_SHADER = 1 << 30
+
+
+def _as_is(*index: Dim) -> Index:
+    return index
+
+
+def emit_gemm(task: Task) -> list[Launch]:
+    a, b = task.node.inputs
+    tile: Tile = task.node.attrs["tile"]
+    (batch, rows, columns), depth = task.node.shape, a.shape[2]
+    flops = 2 * task.node.size * depth
+    kernel = Kernel(task, bake_sizes=hint(flops) >= _WORTH_OWN_SHADER)
+
+    def ragged(name: str, size: Dim, step: int) -> list[str]:
+        return [] if kernel.bakes_sizes and same(size % step, 0) else [name]
+
+    short_m, short_n = ragged("m", rows, tile.rows), ragged("n", columns, tile.columns)
+    short_k = ragged("k", depth, tile.depth)
+    kernel.reader("load_a", a, {"b": batch, "m": rows, "k": depth}, _as_is, "k", short_m, short_k)
+    kernel.reader("load_b", b, {"b": batch, "k": depth, "n": columns}, _as_is, "n", short_n, short_k)
+    kernel.writer("store", {"b": batch, "m": rows, "n": columns}, _as_is, "n", short_m + short_n)
+    row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
+    launch = kernel.launch(
+        "gemm_units" if tile.on_units else "gemm",
+        batch * row_tiles * column_tiles,
+        f"gemm {tile}",
+        flops,
+        tile=tile,
+        unit=task.target.matrix_unit,
+        type=maths.register_type(a.dtype),
+        a_transposed=task.fastest_axis(a) == 1,
+        b_transposed=task.fastest_axis(b) == 1,
+        row_tiles=kernel.size(row_tiles),
+        column_tiles=kernel.size(column_tiles),
+        steps=kernel.size(ceil_div(depth, tile.depth)),
+    )
+    return [launch]

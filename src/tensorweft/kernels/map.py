@@ -1,0 +1,92 @@
+"""The general kernel: each thread computes a few elements of the result from their index alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorweft.graph.guards import hint
+from tensorweft.graph.node import Node, topological
+from tensorweft.graph.sym import Dim, ceil_div, index_variable
+from tensorweft.kernels.body import Body
+from tensorweft.kernels.builder import Kernel
+from tensorweft.kernels.indices import Index, in_order, unravel
+from tensorweft.kernels.launch import Launch
+from tensorweft.kernels.task import Task
+
+THREADS = 128
+# Below this, four-wide access gains nothing, and the plain form lets more shapes share a shader.
+WORTH_VECTORS = 1 << 10
+
+
+def launch_items(kernel: Kernel, items: Dim, name: str) -> Launch:
+    """Run the function `work(item)`, which the caller has defined, for each of `items`."""
+    return kernel.launch("map", ceil_div(items, THREADS), name, threads=THREADS, items=kernel.size(items))
+
+
+def emit_map(task: Task) -> list[Launch]:
+    node, kernel = task.result, Kernel(task)
+    layout = task.layouts[node]
+    aligned = hint(node.size) >= WORTH_VECTORS and layout.dtype.itemsize <= 4 and task.divides(4, node.size)
+    body = Body(kernel, wide=aligned)
+    block = _block(task) if aligned else None
+    if block:
+        items = ceil_div(node.size, 4 * block[1])
+        rows = _block_indices(task, index_variable("item", items), *block)
+        values = [[body.value(node, index) for index in row] for row in rows]
+        stores = [line for row, made in zip(rows, values, strict=True) for line in kernel.store(body, node, row, made)]
+    else:
+        # Narrow elements go four at a time in any case, so that no two threads share a word.
+        lanes = 4 if aligned or kernel.accessor(node).packing > 1 else 1
+        items = ceil_div(node.size, lanes)
+        addresses = [lanes * index_variable("item", items) + lane for lane in range(lanes)]
+        inside: Sequence[Dim] = addresses
+        if lanes > 1 and not aligned:
+            inside = [
+                body.variable(f"min({body.index(at)}, {body.index(node.size - 1)})", node.size) for at in addresses
+            ]
+        made = [body.value(node, in_order(at, node.shape, layout.order)) for at in inside]
+        stores = kernel.store_at(body, node, addresses, made)
+    kernel.define("work", ["item"], body.lines + stores)
+    return [launch_items(kernel, items, "map")]
+
+
+def _block(task: Task) -> tuple[int, int, int] | None:
+    """A second axis along which a thread takes several elements: the axis, how many, and how many threads follow.
+
+    For a transpose that makes loads and stores both four wide. For a sliding window, neighbours share loads.
+    """
+    node = task.result
+    order = [axis for axis in task.layouts[node].order if hint(node.shape[axis]) > 1]
+    if len(order) < 2 or hint(node.size) < 16 * task.target.parallelism or not task.divides(4, node.shape[order[-1]]):
+        return None
+    source_axis = task.fastest_axis(node)
+    if source_axis != order[-1]:
+        neighbours = next((n for n in (8, 4, 2, 1) if task.divides(4 * n, node.shape[source_axis])), None)
+        return (source_axis, 4, neighbours) if neighbours else None
+    if _slides(task, node):
+        count = next((n for n in (4, 2) if task.divides(n, node.shape[order[-2]])), None)
+        return (order[-2], count, 1) if count else None
+    return None
+
+
+def _slides(task: Task, node: Node) -> bool:
+    inlined = topological(node.inputs, task.layouts.__contains__)
+    return any(source.op == "windows" and source not in task.layouts for source in inlined)
+
+
+def _block_indices(task: Task, item: Dim, axis: int, count: int, neighbours: int) -> list[list[Index]]:
+    node = task.result
+    order = [other for other in task.layouts[node].order if hint(node.shape[other]) > 1]
+    inner = order[-1]
+    # Axes that happen to have one element now come first, in case they have more later.
+    order = [other for other in range(node.ndim) if other not in order] + order
+    blocks = list(node.shape)
+    blocks[axis], blocks[inner] = ceil_div(blocks[axis], count * neighbours), ceil_div(blocks[inner], 4)
+    *outer, neighbour = unravel(item, [*(blocks[other] for other in order), neighbours])
+    corner = dict(zip(order, outer, strict=True))
+
+    def index(step: int, lane: int) -> Index:
+        moved = {axis: (corner[axis] * neighbours + neighbour) * count + step, inner: 4 * corner[inner] + lane}
+        return tuple((corner | moved)[other] for other in range(node.ndim))
+
+    return [[index(step, lane) for lane in range(4)] for step in range(count)]

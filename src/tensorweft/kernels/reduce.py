@@ -1,0 +1,69 @@
+"""Reductions. Threads lie along whichever side, reduced or kept, is contiguous in memory."""
+
+from __future__ import annotations
+
+from tensorweft.graph.guards import typical
+from tensorweft.graph.reduction import identity
+from tensorweft.graph.sym import Dim, ceil_div, product
+from tensorweft.kernels import maths
+from tensorweft.kernels.builder import Kernel
+from tensorweft.kernels.indices import Index, in_order
+from tensorweft.kernels.launch import Launch
+from tensorweft.kernels.task import Task
+
+THREADS = 256
+
+
+def next_power_of_two(value: int) -> int:
+    return 1 << max(value - 1, 0).bit_length()
+
+
+def emit_reduce(task: Task) -> list[Launch]:
+    node, kernel = task.node, Kernel(task)
+    source, combine = node.inputs[0], node.attrs["combine"]
+    reduced = [axis for axis in task.orders[source] if axis in node.attrs["axes"]]
+    kept = [axis for axis in task.orders[source] if axis not in reduced]
+    extent = product(source.shape[axis] for axis in reduced)
+    along_rows = task.fastest_axis(source) in reduced
+    register = maths.register_type(node.dtype)
+
+    wide, length = ("step", extent) if along_rows else ("output", node.size)
+    vectors = register in ("f32", "i32", "u32") and typical(length) >= 16 and task.divides(4, length)
+    steps = ceil_div(extent, 4 if vectors and along_rows else 1)
+    outputs = ceil_div(node.size, 4 if vectors and not along_rows else 1)
+    lanes = _team_size(typical(outputs), typical(steps), along_rows, task.target.parallelism)
+
+    def locate(output: Dim, step: Dim = 0) -> Index:
+        parts = zip(in_order(output, source.shape, kept), in_order(step, source.shape, reduced), strict=True)
+        return tuple(a + b for a, b in parts)
+
+    neutral = identity(combine, node.dtype)
+    coordinates = {"output": node.size, "step": extent}
+    kernel.reader("load", source, coordinates, locate, wide if vectors else None, ["output"], ["step"], neutral)
+    kernel.writer("store", {"output": node.size}, locate, wide if vectors and not along_rows else None, ["output"])
+    combined = maths.expression(combine, node.dtype, ["a", "b"])
+    kernel.define("combine", [f"a: {register}", f"b: {register}"], [f"return {combined};"], register)
+    launch = kernel.launch(
+        "reduce",
+        ceil_div(outputs, THREADS // lanes),
+        flops=source.size,
+        threads=THREADS,
+        lanes=lanes,
+        along_rows=along_rows,
+        wide=wide if vectors else "",
+        type=register,
+        identity=maths.literal(neutral, node.dtype),
+        steps=kernel.size(steps),
+        unroll=4 if typical(source.size) >= 1 << 15 and typical(steps) >= 4 * lanes else 1,
+    )
+    return [launch]
+
+
+def _team_size(outputs: int, steps: int, along_rows: bool, parallelism: int) -> int:
+    """Enough threads to fill the device, while neighbouring threads still read neighbouring memory."""
+    if steps <= 8:
+        return 1
+    wanted = next_power_of_two(max(2 * parallelism // outputs, steps // 512))
+    if along_rows:
+        return min(max(wanted, 32), next_power_of_two(steps), THREADS)
+    return min(wanted, next_power_of_two(steps) // 2, THREADS // min(next_power_of_two(outputs), 8))

@@ -1,0 +1,52 @@
+"""Softmax, layer norm and RMS norm along the last axis."""
+
+from __future__ import annotations
+
+import math
+
+from tensorweft.graph import dtypes
+from tensorweft.graph.guards import power_of_two_bound, typical
+from tensorweft.graph.sym import Dim, ceil_div, product
+from tensorweft.kernels import maths
+from tensorweft.kernels.builder import Kernel
+from tensorweft.kernels.indices import Index, in_order
+from tensorweft.kernels.launch import Launch
+from tensorweft.kernels.reduce import THREADS, next_power_of_two
+from tensorweft.kernels.task import Task
+
+LONGEST_ROW = 16 * 4 * THREADS  # as much as a workgroup's registers hold
+
+
+def emit_rows(task: Task) -> list[Launch]:
+    node, kernel = task.node, Kernel(task)
+    source, length, rows = node.inputs[0], node.shape[-1], product(node.shape[:-1])
+    exact = isinstance(length, int) and task.bake_sizes
+    vectors = int(ceil_div(length if exact else power_of_two_bound(length), 4))
+    # With few rows, spread each as widely as possible; with many, a thread's loads overlap instead.
+    crowded = typical(rows) * vectors >= 4 * task.target.parallelism
+    lanes = min(next_power_of_two(-(-vectors // 4) if crowded else vectors), THREADS)
+    threads = max(lanes, 128)
+    order = [axis for axis in task.orders[source] if axis != node.ndim - 1]
+
+    def locate(row: Dim, column: Dim) -> Index:
+        return (*in_order(row, node.shape[:-1], order), column)
+
+    if node.op == "softmax":
+        form, fill = "log_softmax" if node.attrs["log"] else "softmax", -math.inf
+    else:
+        form, fill = "layer_norm" if node.attrs["centre"] else "rms_norm", 0.0
+    coordinates = {"row": rows, "column": length}
+    kernel.reader("load", source, coordinates, locate, "column", ["row"], ["column"], fill)
+    kernel.writer("store", coordinates, locate, "column", ["row", "column"])
+    launch = kernel.launch(
+        "rows",
+        ceil_div(rows, threads // lanes),
+        form,
+        form=form,
+        threads=threads,
+        lanes=lanes,
+        slots=-(-vectors // lanes),
+        length=kernel.size(length),
+        epsilon=maths.literal(node.attrs.get("epsilon", 0), dtypes.float32),
+    )
+    return [launch]

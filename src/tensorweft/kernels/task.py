@@ -1,0 +1,67 @@
+"""What the compiler asks of a kernel family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tensorweft.gpu.target import Target
+from tensorweft.graph.dtypes import DType
+from tensorweft.graph.guards import hint
+from tensorweft.graph.node import Node
+from tensorweft.graph.sym import Dim, Sym
+from tensorweft.kernels.indices import Index, ravel
+
+_WORTH_A_GUARD = 1 << 15
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a tensor lies in memory. This is the only record of it."""
+
+    slot: int
+    order: tuple[int, ...]  # its axes, outermost first
+    dtype: DType  # float16 where a float32 tensor is stored at half precision
+    parts: int  # how many bindings it spans
+
+    def address(self, node: Node, index: Index) -> Dim:
+        return ravel([index[axis] for axis in self.order], [node.shape[axis] for axis in self.order])
+
+
+@dataclass(frozen=True)
+class Task:
+    """Compute `chain[-1]` and store it.
+
+    `chain[0]` is the node that the family implements; the rest are element-wise steps, reshapes and
+    transposes that follow it, which the store accessor applies. Whatever these nodes read is either in
+    `layouts` or computed by the load accessors.
+    """
+
+    chain: tuple[Node, ...]
+    layouts: Mapping[Node, Layout]
+    orders: Mapping[Node, tuple[int, ...]]  # for any node, the axis order in which it is cheapest to read
+    target: Target
+    bake_sizes: bool
+    every_size: bool
+    scratch: Callable[[tuple[Dim, ...], DType], Node]  # a stored tensor for passing data between launches
+    message_number: Callable[[str], int]  # what to write to the status word to raise with this text
+
+    @property
+    def node(self) -> Node:
+        return self.chain[0]
+
+    @property
+    def result(self) -> Node:
+        return self.chain[-1]
+
+    def divides(self, unit: int, size: Dim) -> bool:
+        """Whether a kernel may count on `size` being a multiple of `unit`."""
+        remainder = size % unit
+        if isinstance(remainder, Sym) and (self.every_size or hint(self.result.size) < _WORTH_A_GUARD):
+            return False
+        return remainder == 0
+
+    def fastest_axis(self, node: Node) -> int:
+        """The axis along which neighbouring elements of `node` are nearest in memory."""
+        moving = [axis for axis in self.orders[node] if hint(node.shape[axis]) > 1]
+        return moving[-1] if moving else node.ndim - 1

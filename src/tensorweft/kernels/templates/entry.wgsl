@@ -1,0 +1,48 @@
+// Opens `main`. `thread` counts within the workgroup and `group` over all of them.
+# macro entry(threads, group_count, subgroups=false)
+@compute @workgroup_size({{threads}})
+fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) place: vec3<u32>,
+        @builtin(num_workgroups) grid: vec3<u32>{{", @builtin(subgroup_size) subgroup_width: u32" if subgroups}}) {
+    let group = place.y * grid.x + place.x;
+    if (group >= {{group_count}}) { return; }
+# endmacro
+
+// Defines `name(value, thread, subgroup_width)`, which combines the values of a team of `lanes` threads that lie
+// `stride` apart and gives each of them the result. `combine` names a function of two values.
+# macro team(name, type, combine, threads, lanes, stride=1, subgroups=false)
+# if lanes > 1
+var<workgroup> {{name}}_values: array<{{type}}, {{threads}}>;
+# endif
+fn {{name}}(own: {{type}}, thread: u32, subgroup_width: u32) -> {{type}} {
+    var value = own;
+# if lanes > 1 and subgroups
+    // The team's threads are neighbours, so shuffles do as much as the subgroup's width allows.
+    let covered = min(subgroup_width, {{lanes}}u);
+    for (var step = 1u; step < covered; step *= 2u) {
+        value = {{combine}}(value, subgroupShuffleXor(value, step));
+    }
+    if (covered < {{lanes}}u) {
+        {{name}}_values[thread] = value;
+        workgroupBarrier();
+        let first = thread - thread % {{lanes}}u;
+        value = {{name}}_values[first];
+        for (var other = covered; other < {{lanes}}u; other += covered) {
+            value = {{combine}}(value, {{name}}_values[first + other]);
+        }
+    }
+# elif lanes > 1
+    let lane = (thread / {{stride}}u) % {{lanes}}u;
+    {{name}}_values[thread] = value;
+    workgroupBarrier();
+    for (var step = {{lanes // 2}}u; step > 0u; step /= 2u) {
+        if (lane < step) {
+            value = {{combine}}(value, {{name}}_values[thread + step * {{stride}}u]);
+            {{name}}_values[thread] = value;
+        }
+        workgroupBarrier();
+    }
+    value = {{name}}_values[thread - lane * {{stride}}u];
+# endif
+    return value;
+}
+# endmacro

@@ -1,0 +1,57 @@
+// What the matrix products share: a workgroup owns one tile of the result, and walks along the depth with the
+// next pair of operand tiles already on its way from memory into registers.
+
+# macro place_tile(tile, row_tiles, column_tiles)
+    let column0 = (group % {{column_tiles}}) * {{tile.columns // 4}}u;
+    let row0 = ((group / {{column_tiles}}) % {{row_tiles}}) * {{tile.rows}}u;
+    let batch = group / {{column_tiles}} / {{row_tiles}};
+# endmacro
+
+// This thread's share of a tile of `height` rows and `width` vec4s. With `down`, neighbouring threads take
+// neighbouring rows, for an operand that is stored transposed.
+# macro share(name, height, width, threads, down)
+    # for n in range((height * width + threads - 1) // threads)
+    let {{name}}_item{{n}} = (thread + {{n * threads}}u) % {{height * width}}u;
+    let {{name}}_row{{n}} = {{name}}_item{{n}} {{ "%% %du" % height if down else "/ %du" % width }};
+    let {{name}}_column{{n}} = {{name}}_item{{n}} {{ "/ %du" % height if down else "%% %du" % width }};
+    # endfor
+# endmacro
+
+# macro fetch(tile, threads, step, declare="")
+    # for n in range((tile.rows * tile.depth // 4 + threads - 1) // threads)
+    {{declare}} a_next{{n}} = load_a(batch, row0 + a_row{{n}}, {{step}} * {{tile.depth // 4}}u + a_column{{n}});
+    # endfor
+    # for n in range((tile.depth * tile.columns // 4 + threads - 1) // threads)
+    {{declare}} b_next{{n}} = load_b(batch, {{step}} * {{tile.depth}}u + b_row{{n}}, column0 + b_column{{n}});
+    # endfor
+# endmacro
+
+// Hands the fetched values to `put_a` and `put_b`, which write workgroup memory.
+# macro stash(tile, threads, stage)
+    # for name, items in (("a", tile.rows * tile.depth // 4), ("b", tile.depth * tile.columns // 4))
+    # for n in range((items + threads - 1) // threads)
+    {{ "if (thread < %du) " % (items - n * threads) if (n + 1) * threads > items }}{
+        put_{{name}}({{stage}}, {{name}}_row{{n}}, {{name}}_column{{n}}, {{name}}_next{{n}});
+    }
+    # endfor
+    # endfor
+# endmacro
+
+// The loop along the depth; the caller's block multiplies the tiles in `stage`.
+# macro walk(tile, threads, steps, a_transposed, b_transposed)
+    {{ share("a", tile.rows, tile.depth // 4, threads, a_transposed) }}
+    {{ share("b", tile.depth, tile.columns // 4, threads, b_transposed) }}
+    {{ fetch(tile, threads, "0u", "var") }}
+    for (var step = 0u; step < {{steps}}; step++) {
+        let stage = step % {{tile.stages}}u;
+        {{ stash(tile, threads, "stage") }}
+        workgroupBarrier();
+        if (step + 1u < {{steps}}) {
+            {{ fetch(tile, threads, "(step + 1u)") }}
+        }
+        {{ caller() }}
+        # if tile.stages == 1
+        workgroupBarrier();
+        # endif
+    }
+# endmacro

@@ -1,0 +1,54 @@
+# from "entry.wgsl" import entry, team
+// Softmax and normalisation in one pass over memory: a team of `lanes` threads keeps its row in registers.
+
+fn add(a: f32, b: f32) -> f32 { return a + b; }
+fn sum(v: vec4<f32>) -> f32 { return (v.x + v.y) + (v.z + v.w); }
+fn in_row(column: u32) -> vec4<bool> { return vec4(4u * column) + vec4(0u, 1u, 2u, 3u) < vec4({{length}}); }
+
+# if "softmax" in form or form == "layer_norm"
+{{ team("team_centre", "f32", "max" if "softmax" in form else "add", threads, lanes, 1, subgroups) }}
+# endif
+{{ team("team_sum", "f32", "add", threads, lanes, 1, subgroups) }}
+
+{{ entry(threads, group_count, subgroups) }}
+    let width = {{ "subgroup_width" if subgroups else "0u" }};
+    let row = group * {{threads // lanes}}u + thread / {{lanes}}u;
+    # for n in range(slots)
+    let column{{n}} = thread % {{lanes}}u + {{n * lanes}}u;
+    var x{{n}} = load(row, column{{n}});
+    # endfor
+    var total = vec4(0.0);
+
+# if "softmax" in form
+    var peaks = x0;
+    # for n in range(1, slots)
+    peaks = max(peaks, x{{n}});
+    # endfor
+    let peak = team_centre(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), thread, width);
+    # for n in range(slots)
+    x{{n}} -= peak;
+    let weight{{n}} = select(vec4(0.0), exp(x{{n}}), in_row(column{{n}}));
+    total += weight{{n}};
+    # endfor
+    let scale = {{ "1.0 / " if form == "softmax" else "log" }}(team_sum(sum(total), thread, width));
+# else
+    # if form == "layer_norm"
+    let mean = team_centre(sum(x0{% for n in range(1, slots) %} + x{{n}}{% endfor %}), thread, width) / f32({{length}});
+    # endif
+    # for n in range(slots)
+    # if form == "layer_norm"
+    x{{n}} = select(vec4(0.0), x{{n}} - mean, in_row(column{{n}}));
+    # endif
+    total += x{{n}} * x{{n}};
+    # endfor
+    let scale = inverseSqrt(team_sum(sum(total), thread, width) / f32({{length}}) + {{epsilon}});
+# endif
+
+    # for n in range(slots)
+    # set result = {"softmax": "weight%d * scale", "log_softmax": "x%d - scale"}.get(form, "x%d * scale") % n
+    let y{{n}} = finish_store(row, column{{n}}, {{result}});
+    # endfor
+    # for n in range(slots)
+    store(row, column{{n}}, y{{n}});
+    # endfor
+}

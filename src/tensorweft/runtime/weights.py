@@ -1,0 +1,39 @@
+"""The device copies of constants. Each lives as long as a plan that uses it."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tensorweft.gpu.device import Gpu
+from tensorweft.graph.constant import Constant
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.runtime.arrays import DeviceArray, to_device
+
+_WORKERS = min(os.cpu_count() or 1, 8)
+_uploaded: WeakValueDictionary[tuple[Gpu, Constant], DeviceArray] = WeakValueDictionary()
+
+
+def _prepared(constants: Sequence[Constant]) -> Iterator[HostArray]:
+    """Laying weights out is host work worth several cores; only a few are in memory at once."""
+    with ThreadPoolExecutor(_WORKERS, "tensorweft-weights") as workers:
+        started: deque[Future[HostArray]] = deque()
+        for constant in constants:
+            started.append(workers.submit(lambda data: np.asarray(data.array(), order="C"), constant))
+            if len(started) > 2 * _WORKERS:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+
+
+def on_device(gpu: Gpu, constants: Sequence[Constant | DeviceArray]) -> list[DeviceArray]:
+    found = {data: _uploaded.get((gpu, data)) for data in constants if isinstance(data, Constant)}
+    if missing := [data for data, array in found.items() if array is None]:
+        for data, array in zip(missing, _prepared(missing), strict=True):
+            found[data] = _uploaded[gpu, data] = to_device(gpu, array, reusable=False)
+    return [to_device(gpu, found[data] if isinstance(data, Constant) else data) for data in constants]  # type: ignore[arg-type]
