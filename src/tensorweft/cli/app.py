@@ -1,0 +1,48 @@
+"""The `tensorweft` command."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Annotated, NoReturn
+
+import typer
+
+from tensorweft import __version__
+from tensorweft.cli import display
+from tensorweft.cli.commands import bench, check, devices, info, profile, run
+from tensorweft.errors import Error
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _command in (devices.devices, info.info, run.run, bench.bench, profile.profile, check.check):
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tensorweft {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Run, measure and export ONNX and TensorFlow.js models on any GPU."""
+
+
+def _fail(message: str) -> NoReturn:
+    display.notice("error", message)
+    raise SystemExit(1)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: display.notice("warning", str(message))
+        try:
+            app(arguments, prog_name="tensorweft")
+        except Error as error:
+            _fail(str(error))
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        except MemoryError as error:
+            _fail(f"out of memory: {error}")

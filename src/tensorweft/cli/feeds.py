@@ -1,0 +1,125 @@
+"""Builds a model's inputs from files, and makes up those that no file supplies."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tensorweft.cli.images import Pixels, read_images
+from tensorweft.cli.models import Feeds, Port
+from tensorweft.errors import ArgumentError, DTypeError, MissingFileError
+from tensorweft.graph.dtypes import HostArray
+
+
+def parse_sizes(arguments: Sequence[str] | None, ports: Sequence[Port]) -> dict[str, int]:
+    axes = list(dict.fromkeys(axis for port in ports for axis in port.shape if isinstance(axis, str)))
+    sizes = {}
+    for argument in arguments or ():
+        axis, _, size = argument.rpartition("=")
+        if not axis or not size.isdecimal():
+            raise ArgumentError(f"--size takes an axis and a whole number, as in batch=4, not {argument!r}")
+        if axis not in axes:
+            raise ArgumentError(f"the model has no dynamic axis {axis!r}; it has {', '.join(axes) or 'none'}")
+        sizes[axis] = int(size)
+    return sizes
+
+
+def gather_feeds(
+    ports: Sequence[Port], inputs: Sequence[str] | None, sizes: Sequence[str] | None, pixels: Pixels, fill: bool = True
+) -> Feeds:
+    """One array for each port, from the arguments of `--input` and `--size`."""
+    known = parse_sizes(sizes, ports)
+    feeds = _read(inputs or (), {port.name: port for port in ports}, known, pixels)
+    missing = [port for port in ports if port.name not in feeds]
+    if missing and not fill:
+        names = ", ".join(repr(port.name) for port in missing)
+        raise ArgumentError(f"missing input {names}: give --input NAME=FILE, or --random for made-up values")
+    for port in ports:
+        if port.name in feeds:
+            pairs = zip(port.shape, feeds[port.name].shape, strict=False)
+            known |= {axis: size for axis, size in pairs if isinstance(axis, str)}
+    random = np.random.default_rng(0)
+    return {port.name: feeds[port.name] if port.name in feeds else _made_up(port, known, random) for port in ports}
+
+
+def _read(arguments: Sequence[str], ports: dict[str, Port], sizes: dict[str, int], pixels: Pixels) -> Feeds:
+    def port_of(name: str, file: Path) -> Port:
+        if name in ports or (not name and len(ports) == 1):
+            return ports[name or next(iter(ports))]
+        fault = f"the model has no input {name!r}" if name else f"say which input {file} is for, as NAME={file}"
+        raise ArgumentError(f"{fault}; the inputs are {', '.join(map(repr, ports))}")
+
+    feeds: Feeds = {}
+    images: dict[str, list[Path]] = {}
+    for argument in arguments:
+        name, path = argument.split("=", 1) if "=" in argument and not Path(argument).exists() else ("", argument)
+        file = Path(path).expanduser()
+        if not file.is_file():
+            raise MissingFileError(f"the input file {file} does not exist")
+        if file.suffix.lower() not in (".npy", ".npz"):
+            images.setdefault(port_of(name, file).name, []).append(file)
+            continue
+        for key, array in _arrays(file, name, ports).items():
+            port = port_of(key, file)
+            feeds[port.name] = _converted(array, port)
+    for name, files in images.items():
+        shape = [sizes.get(axis) if isinstance(axis, str) else axis for axis in ports[name].shape]
+        feeds[name] = read_images(files, ports[name], shape, pixels)
+    return feeds
+
+
+def _arrays(file: Path, name: str, ports: dict[str, Port]) -> Feeds:
+    """The arrays in a NumPy file, by input name. A lone array's own name need not be an input's."""
+    try:
+        stored = np.load(file)
+        if isinstance(stored, np.ndarray):
+            return {name: stored}
+        with stored:
+            arrays = dict(stored)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ArgumentError(f"{file} is not a NumPy file of plain arrays: {error}") from error
+    if len(arrays) == 1 and (name or not arrays.keys() <= ports.keys()):
+        return {name: next(iter(arrays.values()))}
+    if name and name not in arrays:
+        raise ArgumentError(f"{file} has no array {name!r}, only {', '.join(map(repr, arrays))}")
+    return {name: arrays[name]} if name else arrays
+
+
+def _converted(array: HostArray, port: Port) -> HostArray:
+    """NumPy saves float64 and int64 unless told otherwise, so widths are adjusted where no integer changes."""
+    if array.dtype == port.dtype or (array.dtype.kind in "US" and port.dtype.kind == "O"):
+        return array
+    if array.dtype.kind == port.dtype.kind == "f":
+        return array.astype(port.dtype)
+    if array.dtype.kind in "biu" and port.dtype.kind in "biu" and np.array_equal(array.astype(port.dtype), array):
+        return array.astype(port.dtype)
+    raise DTypeError(f"input {port.name!r} must hold {port.type}, which cannot take these {array.dtype} values")
+
+
+def usual_shape(port: Port, sizes: dict[str, int]) -> tuple[int, ...]:
+    """`port`'s shape, with a guess for each dynamic axis that `sizes` lacks. The guesses are added to `sizes`."""
+
+    def guess(position: int, axis: str) -> int:
+        if position == 0 or "batch" in axis.lower():
+            return 1
+        if "channel" in axis.lower():
+            return 3
+        return 224 if len(port.shape) == 4 else 128
+
+    pairs = enumerate(port.shape)
+    return tuple(sizes.setdefault(axis, guess(at, axis)) if isinstance(axis, str) else axis for at, axis in pairs)
+
+
+def _made_up(port: Port, sizes: dict[str, int], random: np.random.Generator) -> HostArray:
+    shape = usual_shape(port, sizes)
+    if port.dtype.kind == "O":
+        raise ArgumentError(f"input {port.name!r} holds {port.type}, which cannot be made up: give it with --input")
+    if "mask" in port.name.lower():
+        return np.ones(shape, port.dtype)
+    # 0 and 1 are valid in almost any table that a model looks integers up in.
+    values = random.integers(0, 2, shape) if port.dtype.kind in "biu" else random.standard_normal(shape, np.float32)
+    return np.asarray(values, port.dtype)

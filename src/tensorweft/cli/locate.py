@@ -1,0 +1,56 @@
+"""Finds the file that a MODEL argument stands for, on disk or on Hugging Face."""
+
+from __future__ import annotations
+
+import glob
+import re
+from pathlib import Path
+
+from tensorweft.errors import ArgumentError, MissingFileError
+
+_HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<file>.+))?")
+_USUAL_FILES = ("model.onnx", "onnx/model.onnx", "model.json")
+
+
+def locate(model: str) -> Path:
+    path = Path(model)
+    if path.is_dir():
+        return path / _choose(model, [file.relative_to(path).as_posix() for file in _near(path)])
+    if path.exists():
+        return path
+    name = _HUB_NAME.fullmatch(model)
+    if name is None or name["repository"].endswith((".onnx", ".json")) or Path(name["owner"]).is_dir():
+        raise MissingFileError(f"{model} does not exist")
+    return _download(name["repository"], name["file"])
+
+
+def _near(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("*"), *folder.glob("onnx/*")])
+
+
+def _choose(place: str, files: list[str]) -> str:
+    models = [file for file in files if file.endswith(".onnx") or Path(file).name == "model.json"]
+    usual = [file for file in _USUAL_FILES if file in models]
+    if not models:
+        raise MissingFileError(f"{place} holds no ONNX or TensorFlow.js model")
+    if not usual and len(models) > 1:
+        raise ArgumentError(f"{place} holds several models; name one of {', '.join(models)}")
+    return (usual or models)[0]
+
+
+def _download(repository: str, file: str | None) -> Path:
+    import huggingface_hub
+
+    try:
+        file = file or _choose(repository, huggingface_hub.list_repo_files(repository))
+        # Weights lie beside the model: ONNX external data under its name, TensorFlow.js shards under theirs.
+        weights = Path(file).with_name("*shard*").as_posix() if file.endswith(".json") else f"{glob.escape(file)}*"
+        folder = huggingface_hub.snapshot_download(repository, allow_patterns=[glob.escape(file), weights])
+    except (ArgumentError, MissingFileError):
+        raise
+    except Exception as error:  # the client raises its own errors and those of its HTTP library
+        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise MissingFileError(f"{repository} is not a file, and Hugging Face did not supply it: {reason}") from error
+    if not Path(folder, file).is_file():
+        raise MissingFileError(f"{repository} has no file {file}")
+    return Path(folder, file)

@@ -1,0 +1,92 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import tensorweft as tw
+from tensorweft.cli.comparison import relative_error
+from tensorweft.onnx import registry
+
+UNSUPPORTED = "g (float[2] x) => (float[2] y) { a = acme.Twist(x) \n y = acme.Spin(a) }"
+
+
+def test_devices_names_the_one_in_use(cli):
+    report = cli("devices", "--json").json
+    assert report["selected"] == tw.default_device().name
+    assert report["adapters"][0]["name"] in cli("devices").out
+
+
+def test_info(cli, scorer):
+    report = cli("info", scorer, "--json").json
+    assert report["inputs"][1] == {"name": "ids", "type": "int64", "shape": ["batch"]}
+    assert report["operators"] == {"MatMul": 1, "Gather": 1, "Add": 1}
+    assert (report["parameters"], report["weight_bytes"]) == (12, 48)
+
+
+def test_info_describes_what_cannot_run(cli, save_model):
+    assert "acme.Twist ×1" in cli("info", save_model(UNSUPPORTED)).out
+
+
+def test_a_models_names_stay_text(cli, save_model):
+    model = onnx.load(save_model("g (float[2] x) => (float[2] y) { y = Neg(x) }"))
+    model.graph.output[0].name = model.graph.node[0].output[0] = "[/red]\x1b[2J:smile:"
+    onnx.save(model, "model.onnx")
+    for command in (["info"], ["run", "--random"], ["check"]):
+        assert "[/red]\\x1b[2J:smile:" in cli(*command, "model.onnx").out
+
+
+def test_run_summarises_in_valid_json(cli, save_model):
+    np.save("x.npy", np.float32([[1, np.inf, -2]]))
+    model = save_model("g (float[1, 3] x) => (float[1, 3] file) { file = Neg(x) }")
+    summary = cli("run", model, "-i", "x.npy", "--json", "-o", "out.npz").json["outputs"]["file"]
+    assert (summary["min"], summary["max"], summary["largest_at"]) == ("-inf", 2, [2, 0, 1])
+    np.testing.assert_array_equal(np.load("out.npz")["file"], [[-1, -np.inf, 2]])
+
+
+def test_bench(cli, scorer):
+    report = cli("bench", scorer, "--seconds", "0.05", "--json").json
+    assert 0 < report["min_ms"] <= report["median_ms"] <= report["p90_ms"]
+    assert report["runs"] >= 3 and report["dispatches"] >= 1
+
+
+def test_profile_names_the_models_nodes(cli, scorer):
+    report = cli("profile", scorer, "--json", "--trace", "trace.json").json
+    kernels = [row for row in report["rows"] if row["category"] == "kernel"]
+    assert "MatMul 'project'" in [node for row in kernels for node in row["nodes"]]
+    assert sum(row["ms"] for row in kernels) == pytest.approx(report["total_ms"]["kernel"])
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert sum(event.get("cat") == "kernel" for event in events) == sum(row["calls"] for row in kernels)
+    assert "project" in cli("profile", scorer).out
+
+
+def test_check_passes_a_sound_model(cli, scorer):
+    outcome = cli("check", scorer, "--json")
+    assert (outcome.status, outcome.json["host_work"]) == (0, [])
+    assert outcome.json["errors"]["scores"] < 1e-6
+
+
+def test_check_lists_every_unsupported_operator(cli, save_model):
+    outcome = cli("check", save_model(UNSUPPORTED))
+    assert outcome.status == 1 and "acme.Twist" in outcome.out and "acme.Spin" in outcome.out
+
+
+def test_check_reports_host_work(cli, save_model):
+    model = save_model("g (float[4] x) => (int64[1, n] y) { [find] y = NonZero(x) }")
+    assert cli("check", model, "--json").json["host_work"]
+
+
+def test_check_finds_the_first_wrong_node(cli, scorer, monkeypatch):
+    (gather, *_) = registry.OPERATORS["", "Gather"]
+    faulty = gather._replace(function=lambda data, indices: gather.function(data, indices) + 1)
+    monkeypatch.setitem(registry.OPERATORS, ("", "Gather"), [faulty])
+    outcome = cli("check", scorer, "--json")
+    assert (outcome.status, outcome.json["first_difference"]["node"]) == (1, "look_up")
+    assert "Gather 'look_up'" in cli("check", scorer).out
+
+
+def test_special_values_cannot_hide_in_the_error():
+    assert relative_error(np.array([np.nan, 3]), np.array([np.nan, 4])) == 0.25
+    assert relative_error(np.array([np.nan, 4]), np.array([1.0, 4])) == np.inf
+    assert relative_error(np.array([np.inf, 4]), np.array([-np.inf, 4])) == np.inf
