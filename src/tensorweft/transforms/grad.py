@@ -116,7 +116,7 @@ def _objective(result: Any, has_aux: bool) -> Node:
     if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
         raise ArgumentError("with has_aux, the function must return a pair (value, anything else)")
     value = result[0] if has_aux else result
-    if not isinstance(value, (Tensor, float)):
+    if not isinstance(value, Tensor):
         advice = "; pass has_aux=True to return more" if isinstance(value, tuple) and not has_aux else ""
         raise DTypeError(f"the function to differentiate must return a Tensor, not {type(value).__name__}{advice}")
     node = as_node(value)
