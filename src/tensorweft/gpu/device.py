@@ -31,7 +31,8 @@ _WEBGPU_LIMITS = {
     "min-storage-buffer-offset-alignment": 256,
 }
 _HOST_FEATURES = {"timestamp-query", "implicit-device-synchronization"}
-_SHADER_FEATURES = {"shader-f16", "shader-f64", "subgroup", "subgroups", "chromium-experimental-subgroup-matrix"}
+_F64_FEATURES = {"shader-f64", "shader-int64"}  # a shader reaches the bits of a double only through u64
+_SHADER_FEATURES = {"shader-f16", *_F64_FEATURES, "subgroup", "subgroups", "chromium-experimental-subgroup-matrix"}
 _PARALLELISM = {"discrete": 1 << 16, "software": 1 << 8}
 
 
@@ -58,7 +59,7 @@ class Gpu:
             storage_bindings=min(limits["max-storage-buffers-per-shader-stage"], 24),
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             f16="shader-f16" in features,
-            f64="shader-f64" in features,
+            f64=features >= _F64_FEATURES,
             subgroups=bool(features & {"subgroup", "subgroups"}),
             matrix_unit=None if webgpu_limits else adapter.matrix_unit,
             parallelism=_PARALLELISM.get(adapter.kind, Target.parallelism),

@@ -90,7 +90,11 @@ def _sign(x: Node) -> Node:
         return apply("sign", x)
     length = apply("abs", x)
     unit = apply("complex", apply("div", apply("real", x), length), apply("div", apply("imag", x), length))
-    return apply("where", build.binary("eq", x, 0), x, unit)
+    return apply("where", build.binary("eq", x, 0), build.number(0, x.dtype), unit)
+
+
+def _without_gradient(x: Node) -> Node:
+    return apply("bitcast", apply("bitcast", x, dtype=dtypes.canonical(f"u{x.dtype.itemsize}")), dtype=x.dtype)
 
 
 def _logarithm(base: int, x: Node) -> Node:
@@ -100,7 +104,9 @@ def _logarithm(base: int, x: Node) -> Node:
     # Powers of the base get whole results, on which `floor` and `ceil` can rely.
     result = build.binary("div", natural, scale)
     whole = apply("round", result)
-    return apply("where", operate("eq", operate("pow", base, whole), floating(x)), whole, result)
+    is_off = apply("and", operate("eq", operate("pow", base, whole), x), apply("ne", result, whole))
+    error = apply("where", is_off, apply("sub", result, whole), build.number(0, result.dtype))
+    return apply("sub", result, _without_gradient(error))
 
 
 def _hypot(a: Node, b: Node) -> Node:

@@ -19,9 +19,9 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def _order(x: Node, axis: int, descending: bool) -> Node:
+def _order(x: Node, axis: int, descending: bool, count: Dim | None = None) -> Node:
     last = x.ndim - 1
-    return moved(apply("argsort", moved(x, [axis], last), descending=bool(descending)), [last], axis)
+    return moved(apply("argsort", moved(x, [axis], last), descending=bool(descending), count=count), [last], axis)
 
 
 def argsort(x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
@@ -46,5 +46,5 @@ def top_k(x: Operand, k: Dim, /, *, axis: int = -1, largest: bool = True) -> Top
     if largest and same(count, 1):
         best = first_extreme(node, "max", at)
     else:
-        best = build.narrow(_order(node, at, largest), at, 0, count)
+        best = _order(node, at, largest, count)
     return TopK(Tensor(taken_along(node, best, at)), Tensor(build.cast(best, dtypes.int64)))

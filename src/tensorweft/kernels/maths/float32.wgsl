@@ -1,33 +1,13 @@
-// float32 with IEEE results. Drivers may assume that NaN never occurs, so it is told by its bits.
+// What is particular to float32. The activations are short, since they sit in the epilogues of matrix products.
 
-fn f32_from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
-fn nan_f32() -> f32 { return f32_from_bits(0x7fc00000u); }
-fn inf_f32() -> f32 { return f32_from_bits(0x7f800000u); }
-fn isnan_f32(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
-fn isinf_f32(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) == 0x7f800000u; }
-fn signbit_f32(x: f32) -> bool { return bitcast<i32>(x) < 0; }
-fn eq_f32(a: f32, b: f32) -> bool { return a == b && !isnan_f32(a) && !isnan_f32(b); }
-fn ne_f32(a: f32, b: f32) -> bool { return !eq_f32(a, b); }
-fn max_f32(a: f32, b: f32) -> f32 { return select(max(a, b), nan_f32(), isnan_f32(a) || isnan_f32(b)); }
-fn min_f32(a: f32, b: f32) -> f32 { return select(min(a, b), nan_f32(), isnan_f32(a) || isnan_f32(b)); }
-fn sign_f32(x: f32) -> f32 { return select(sign(x), x, isnan_f32(x)); }
-fn sqrt_f32(x: f32) -> f32 { return select(sqrt(x), nan_f32(), x < 0.0); }
+fn exp_f32(x: f32) -> f32 { return exp(x); }
+fn round_f32(x: f32) -> f32 { return copysign_f32(round(x), x); }
 fn rsqrt_f32(x: f32) -> f32 { return inverseSqrt(x); }
 fn sigmoid_f32(x: f32) -> f32 { return 1.0 / (1.0 + exp(-x)); }
-fn round_to_f16(x: f32) -> f32 { return unpack2x16float(pack2x16float(vec2(x, 0.0))).x; }
-fn saturate_to_f16(x: f32) -> f32 { return select(x, copysign_f32(65504.0, x), abs(x) > 65504.0); }
-
-fn copysign_f32(x: f32, y: f32) -> f32 {
-    return bitcast<f32>((bitcast<u32>(x) & 0x7fffffffu) | (bitcast<u32>(y) & 0x80000000u));
-}
-
-fn log_f32(x: f32) -> f32 {
-    return select(select(log(x), -inf_f32(), x == 0.0), nan_f32(), x < 0.0);
-}
 
 fn tanh_f32(x: f32) -> f32 {
     let s = x * x;
-    let near_zero = x + x * s * (-1.0 / 3.0 + s * (2.0 / 15.0 + s * (-17.0 / 315.0 + s * (62.0 / 2835.0))));
+    let near_zero = x * (1.0 + s * (-1.0 / 3.0 + s * (2.0 / 15.0 + s * (-17.0 / 315.0 + s * (62.0 / 2835.0)))));
     let decay = exp(-2.0 * abs(x));
     return select(copysign_f32((1.0 - decay) / (1.0 + decay), x), near_zero, s < 0.09);
 }
@@ -41,13 +21,31 @@ fn erf_f32(x: f32) -> f32 {
     return select(copysign_f32(1.0 - tail * exp(-s), x), 1.1283791671 * x * series, s < 0.16);
 }
 
-fn pow_f32(x: f32, y: f32) -> f32 {
-    if (eq_f32(y, 0.0) || eq_f32(x, 1.0)) { return 1.0; }
-    if (isnan_f32(x) || isnan_f32(y)) { return nan_f32(); }
-    let whole = floor(y) == y;
-    if (x < 0.0 && !whole && !isinf_f32(x)) { return nan_f32(); }
-    var size = exp2(y * log2(abs(x)));
-    if (x == 0.0 || isinf_f32(x)) { size = select(0.0, inf_f32(), (x == 0.0) == (y < 0.0)); }
-    if (abs(x) == 1.0) { size = 1.0; }
-    return select(size, copysign_f32(size, x), whole && floor(y * 0.5) != y * 0.5);
+// Payne and Hanek's reduction: the significand times just those 96 bits of 2 / pi that matter modulo a turn.
+fn far_quarter_turns_f32(a: f32) -> vec2<f32> {
+    let first_bit = exponent_f32(a) - 88u;
+    let significand = vec2(significand_f32(a), 0u);
+    let leading = mul_u64(significand, vec2(two_over_pi_bits(first_bit + 32u), two_over_pi_bits(first_bit)));
+    let turn = add_u64(leading, vec2(mul_u64(significand, vec2(two_over_pi_bits(first_bit + 64u), 0u)).y, 0u));
+    let rest = f32_from_i64(shl_u64(turn, vec2(2u, 0u)));
+    return vec2(rest * (1.5707963267948966 * 0x1p-64), f32((turn.y + 0x20000000u) >> 30u));
+}
+
+// Packing may round either way and is undefined out of range, so this rounds by hand: to nearest, ties to even.
+fn round_to_f16(x: f32) -> f32 {
+    let bits = magnitude_bits_f32(x);
+    let normal = from_bits_f32((bits + 0xfffu + extractBits(bits, 13u, 1u)) & ~0x1fffu);
+    let size = select(select(normal, round(abs(x) * 0x1p24) * 0x1p-24, abs(x) < 0x1p-14), inf_f32(), abs(x) >= 65520.0);
+    return select(copysign_f32(size, x), x, isnan_f32(x));
+}
+
+fn saturate_to_f16(x: f32) -> f32 { return select(x, copysign_f32(65504.0, x), abs(x) > 65504.0); }
+
+fn nextafter_f16(x: f32, towards: f32) -> f32 {
+    let start = round_to_f16(x);
+    let end = round_to_f16(towards);
+    if (unordered_f32(start, end) || start == end) { return select(end, start, isnan_f32(start)); }
+    if (iszero_f32(start)) { return copysign_f32(0x1p-24, end); }
+    let bits = pack2x16float(vec2(start, 0.0));
+    return unpack2x16float(select(bits - 1u, bits + 1u, (start < end) == (start > 0.0))).x;
 }

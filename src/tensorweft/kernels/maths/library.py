@@ -4,16 +4,27 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterator
 from importlib import resources
+from string import Template
+
+from tensorweft.kernels.maths.precisions import PRECISIONS
 
 _DEFINITION = re.compile(r"^fn (\w+)\((?:[^\n]*\}$|.*?^\})", re.MULTILINE | re.DOTALL)
 _CALL = re.compile(r"(\w+)\(")
 
 
+def _sources() -> Iterator[str]:
+    for file in resources.files(__package__).iterdir():
+        if file.name.endswith(".generic.wgsl"):
+            yield from map(Template(file.read_text("utf-8")).substitute, PRECISIONS)
+        elif file.name.endswith(".wgsl"):
+            yield file.read_text("utf-8")
+
+
 @functools.cache
 def definitions() -> dict[str, str]:
-    files = (file for file in resources.files(__package__).iterdir() if file.name.endswith(".wgsl"))
-    return {match[1]: match[0] for file in files for match in _DEFINITION.finditer(file.read_text("utf-8"))}
+    return {match[1]: match[0] for source in _sources() for match in _DEFINITION.finditer(source)}
 
 
 def functions_used_by(source: str) -> str:

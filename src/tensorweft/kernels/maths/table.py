@@ -13,26 +13,32 @@ from tensorweft.graph.dtypes import DType
 from tensorweft.kernels.maths.library import definitions
 
 _PAIRS = {"i64": "vec2<u32>", "u64": "vec2<u32>", "c64": "vec2<f32>", "c128": "vec2<f64>"}
-_ARITHMETIC = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "neg": "-{}", "abs": "abs({})"}
-_ORDER = {"lt": "{} < {}", "le": "{} <= {}"}
+_SUMS = {"add": "{} + {}", "sub": "{} - {}"}
+_REAL = _SUMS | {"mul": "{} * {}", "abs": "abs({})", "lt": "{} < {}", "le": "{} <= {}"}
+_COMPLEX = _SUMS | {"real": "{}.x", "imag": "{}.y"}
 _BITS = {"and": "{} & {}", "or": "{} | {}", "xor": "{} ^ {}", "not": "~{}"}
 _EQUALITY = {"eq": "{} == {}", "ne": "{} != {}"}
-_INTEGER = _ARITHMETIC | _ORDER | _BITS | _EQUALITY | {"max": "max({}, {})", "min": "min({}, {})"}
-_FLOAT = _ARITHMETIC | _ORDER | {"div": "{} / {}"} | {op: op + "({})" for op in ("floor", "ceil", "trunc", "round")}
+_INTEGER = _REAL | _BITS | _EQUALITY | {"max": "max({}, {})", "min": "min({}, {})"}
 _WORD_PAIR = _BITS | {"eq": "all({} == {})", "ne": "any({} != {})"}
 _WORD_PAIR |= {op: op + "_u64({}, {})" for op in ("add", "sub", "mul", "shl")} | {"neg": "neg_u64({})"}
 _INLINE = {
-    "bool": _EQUALITY
-    | {"and": "{} && {}", "or": "{} || {}", "xor": "{} != {}", "not": "!{}"}
-    | {"min": "{} && {}", "max": "{} || {}", "lt": "!{} && {}", "le": "!{} || {}"},
-    "i32": _INTEGER | {"sign": "sign({})"},
+    "bool": _BITS
+    | _EQUALITY
+    | {"xor": "{} != {}", "not": "!{}", "min": "{} & {}", "max": "{} | {}", "lt": "!{} & {}", "le": "!{} | {}"},
+    "i32": _INTEGER | {"neg": "-{}", "sign": "sign({})"},
     "u32": _INTEGER
     | {"neg": "0u - {}", "sign": "min({}, 1u)", "floordiv": "div_u32({}, {})", "fmod": "mod_u32({}, {})"},
-    "i64": _WORD_PAIR,
-    "u64": _WORD_PAIR | {"abs": "{}"},
-    "f32": _FLOAT | {op: op + "({})" for op in ("exp", "sin", "cos", "tan", "atan")},
-    "f64": _FLOAT,
-    "c64": {"real": "{}.x", "imag": "{}.y", "add": "{} + {}", "sub": "{} - {}", "neg": "-{}"},
+    "i64": _WORD_PAIR
+    | {"div": "divide_i64({}, {}).xy", "fmod": "divide_i64({}, {}).zw"}
+    | {"floordiv": "floor_divide_i64({}, {}).xy", "mod": "floor_divide_i64({}, {}).zw"},
+    "u64": _WORD_PAIR
+    | {"abs": "{}"}
+    | dict.fromkeys(("div", "floordiv"), "divide_u64({}, {}).xy")
+    | dict.fromkeys(("mod", "fmod"), "divide_u64({}, {}).zw"),
+    "f32": _REAL,
+    "f64": _REAL,
+    "c64": _COMPLEX,
+    "c128": _COMPLEX,
 }
 _MAY_OVERFLOW = {"add", "sub", "mul", "div", "floordiv", "pow", "neg", "abs", "not", "shl"}
 
@@ -65,7 +71,9 @@ def expression(op: str, dtype: DType, operands: Sequence[str]) -> str:
         return "select({2}, {1}, {0})".format(*operands)
     if op == "complex":
         return f"vec2({', '.join(operands)})"
-    inline = _INLINE.get(name, {}).get(op)
+    if op == "nextafter" and dtype == dtypes.float16:
+        return _call("nextafter_f16", operands, op)
+    inline = _INLINE[name].get(op)
     text = inline.format(*operands) if inline else _call(f"{op}_{name}", operands, f"{op} of {dtype}")
     return _wrapped(text, dtype) if op in _MAY_OVERFLOW else text
 
@@ -116,7 +124,7 @@ def to_words(value: str, dtype: DType) -> list[str]:
     if dtype.kind == "b":
         return [f"u32({value})"]
     if dtype == dtypes.float16:
-        return [f"pack2x16float(vec2({value}, 0.0))"]
+        return [f"pack2x16float(vec2(round_to_f16({value}), 0.0))"]
     if dtype.itemsize <= 4:
         return [f"(bitcast<u32>({value}) & {(1 << 8 * dtype.itemsize) - 1}u)"]
     pair = _call("words_of_f64", [value], "a bitcast of float64") if dtype.kind == "f" else value
@@ -133,6 +141,6 @@ def literal(value: Any, dtype: DType) -> str:
         return f"vec2({int(value) & 0xFFFFFFFF}u, {int(value) >> 32 & 0xFFFFFFFF}u)"
     if dtype.kind != "f":
         return f"{name}({int(value)})"
-    if not np.isfinite(value):  # WGSL has no such constants
-        return f"{name}(f32_from_bits({np.float32(value).view(np.uint32)}u))"
+    if not np.isfinite(value) or (value == 0 and np.signbit(value)):  # WGSL has no such constants, or loses the sign
+        return f"{name}(from_bits_f32({np.float32(value).view(np.uint32)}u))"
     return f"({float(value)!r}lf)" if name == "f64" else f"f32({float(np.float32(value))!r})"
