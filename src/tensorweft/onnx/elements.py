@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -12,7 +13,7 @@ from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import DType
 from tensorweft.graph.node import Node
 from tensorweft.runtime.devices import default_device
-from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.core import Tensor, node_of
 
 STRING = TensorProto.STRING
 _SINGLE = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}
@@ -54,7 +55,10 @@ def storage_dtype(element: int) -> DType:
 def carrier(element: int) -> DType:
     """The dtype in which the current device computes with `element`."""
     dtype = storage_dtype(element)
-    return _SINGLE[dtype] if dtype in _SINGLE and not default_device().supports(dtype) else dtype
+    if dtype not in _SINGLE or default_device().supports(dtype):
+        return dtype
+    warnings.warn(f"{default_device().name} has no {dtype}, so the model computes in {_SINGLE[dtype]}", stacklevel=1)
+    return _SINGLE[dtype]
 
 
 def element_of(tensor: Tensor) -> int:
@@ -64,3 +68,8 @@ def element_of(tensor: Tensor) -> int:
 def typed(node: Node, element: int) -> Tensor:
     """`node`, which has the carrier's dtype, as a tensor of `element`."""
     return Tensor(node) if node.dtype == host_dtype(element) else Emulated(node, element)
+
+
+def like(source: Tensor, result: Tensor) -> Tensor:
+    """`result`, which holds elements of `source`, with their type."""
+    return Emulated(node_of(result), source.element) if isinstance(source, Emulated) else result

@@ -13,12 +13,14 @@ from tensorweft.graph.node import labelled
 from tensorweft.onnx import elements
 from tensorweft.onnx.registry import Implementation
 from tensorweft.onnx.weights import Weight
-from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.tensor.core import Tensor
 
 # A tensor, a sequence, or an optional that holds nothing.
 Value: TypeAlias = Tensor | list[Tensor] | None
 # What Python raises when an operator meets attributes or inputs that break its specification.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+# The name under which random operators read the run's state, as subgraphs read any outer value.
+RANDOM_STATE = "\0random state"
 
 
 @dataclass(slots=True)
@@ -70,7 +72,7 @@ class Step:
         for at, result in enumerate(results):
             source = emulated.get(formal[1][min(at, len(formal[1]) - 1)])
             if source is not None and type(result) is Tensor and result.dtype == source.dtype:
-                results[at] = elements.Emulated(node_of(result), source.element)
+                results[at] = elements.like(source, result)
 
 
 @dataclass

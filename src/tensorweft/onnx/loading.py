@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import graphlib
+import inspect
+import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -13,11 +15,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper, inliner
+from onnx.checker import ValidationError
 
 from tensorweft.errors import ArgumentError, Error, MissingFileError, ModelError, UnsupportedError
 from tensorweft.onnx import operators, registry  # noqa: F401  (importing the operators registers them)
-from tensorweft.onnx.graph import MALFORMED, Graph, Step
+from tensorweft.onnx.functions import Expansion, function_schema
+from tensorweft.onnx.graph import MALFORMED, RANDOM_STATE, Graph, Step
 from tensorweft.onnx.weights import Weight, WeightReader
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
@@ -32,12 +36,12 @@ def load(source: ModelSource) -> tuple[ModelProto, Graph, WeightReader]:
         if not model.HasField("graph") or not model.opset_import:
             raise ModelError(f"{name} is not an ONNX model: it has no graph or no operator set")
         weights = WeightReader(path)
-        graph = Binder(model.opset_import, weights).whole(model.graph)
+        graph = bind(inliner.inline_local_functions(model) if model.functions else model, weights)
     except Error:
         raise
     except OSError as error:
         raise MissingFileError(f"cannot read {error.filename or name}: {error.strerror}") from None
-    except (DecodeError, *MALFORMED) as error:
+    except (DecodeError, ValidationError, RuntimeError, *MALFORMED) as error:
         raise ModelError(f"{name} is damaged or not an ONNX model: {error}") from error
     return model, graph, weights
 
@@ -56,11 +60,16 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-class Binder:
+def bind(model: ModelProto, weights: WeightReader) -> Graph:
+    return _Binder(model.opset_import, weights).whole(model.graph)
+
+
+class _Binder:
     def __init__(self, opsets: Iterable[OperatorSetIdProto], weights: WeightReader) -> None:
         self._opsets = {_domain(opset.domain): opset.version for opset in opsets}
         self._weights = weights
         self._unsupported: Counter[str] = Counter()
+        self._streams = itertools.count()
 
     def whole(self, proto: GraphProto) -> Graph:
         """Bind a graph that no other encloses."""
@@ -68,8 +77,8 @@ class Binder:
         if self._unsupported:
             listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(self._unsupported.items()))
             raise UnsupportedError(f"the model uses operators that are not supported: {listed}")
-        if graph.captures:
-            raise ModelError(f"the model reads values that nothing defines: {', '.join(map(repr, graph.captures))}")
+        if undefined := [repr(name) for name in graph.captures if name != RANDOM_STATE]:
+            raise ModelError(f"the model reads values that nothing defines: {', '.join(undefined)}")
         return graph
 
     def _graph(self, proto: GraphProto) -> Graph:
@@ -100,21 +109,26 @@ class Binder:
         domain, inputs, outputs = _domain(node.domain), _trimmed(node.input), _trimmed(node.output)
         opset = self._opsets.get(domain, 1)
         name = f"{domain}.{node.op_type}" if domain else node.op_type
+        label = f"{node.op_type} {node.name or next(iter(outputs), '')!r}"
+        found = registry.find(domain, node.op_type, opset)
+        if found is None and (schema := function_schema(domain, node.op_type, opset)):
+            expansion = Expansion(node, schema, self._opsets, lambda model: bind(model, self._weights))
+            return Step(node.op_type, label, expansion, inputs, outputs, {}, {})
         subgraphs = {entry.name: self._graph(entry.g) for entry in node.attribute if entry.type == entry.GRAPH}
         attributes = {entry.name: self._attribute(entry) for entry in node.attribute if entry.name not in subgraphs}
-        function = registry.find(domain, node.op_type, opset)
-        if function is None:
+        if found is None:
             self._unsupported[name] += 1
             return None
-        parameters = registry.signature(function).parameters
-        if unknown := [key for key in (*attributes, *subgraphs) if key not in parameters]:
+        if unknown := [key for key in (*attributes, *subgraphs) if key not in found.keywords]:
             self._unsupported[f"{name} with the attribute {unknown[0]}"] += 1
             return None
-        label = f"{node.op_type} {node.name or next(iter(outputs), '')!r}"
-        attributes |= {key: value for key, value in (("opset", opset), ("outputs", len(outputs))) if key in parameters}
-        if fault := _signature_fault(function, len(inputs), (*attributes, *subgraphs)):
+        supplied = {"opset": opset, "outputs": len(outputs), "stream": next(self._streams)}
+        attributes = {key: value for key, value in supplied.items() if key in found.keywords} | attributes
+        if "random_state" in found.keywords:
+            inputs.insert(0, RANDOM_STATE)
+        if fault := _signature_fault(found.function, len(inputs), (*attributes, *subgraphs)):
             raise ModelError(f"{label}: {fault}")
-        return Step(node.op_type, label, function, inputs, outputs, attributes, subgraphs)
+        return Step(node.op_type, label, found.function, inputs, outputs, attributes, subgraphs)
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         if attribute.type == AttributeProto.TENSOR:
@@ -135,7 +149,7 @@ def _trimmed(names: Iterable[str]) -> list[str]:
 @functools.lru_cache(maxsize=1024)
 def _signature_fault(function: registry.Implementation, inputs: int, attributes: tuple[str, ...]) -> str | None:
     try:
-        registry.signature(function).bind(*[None] * inputs, **dict.fromkeys(attributes))
+        inspect.signature(function).bind(*[None] * inputs, **dict.fromkeys(attributes))
     except TypeError as error:
         return str(error)
     return None

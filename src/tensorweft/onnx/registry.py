@@ -1,14 +1,16 @@
 """The table of operators.
 
 An operator is a function over Tensors. The node's inputs are its positional arguments, with None for
-one that is left out, and the node's attributes are its keyword arguments, so a parameter serves for an
-attribute that a later opset made an input. The keywords `opset` (the model's version of the domain) and
-`outputs` (how many results the node takes) are filled in for functions that declare them.
+one that is left out, and the node's attributes are its keyword arguments, so one parameter serves for an
+attribute that a later opset made an input. Several results are a tuple. These are filled in if declared:
+
+- `opset`: the model's version of the operator's domain.
+- `outputs`: how many results the node takes.
+- `random_state`, as the first parameter, and `stream`: two words that differ in each run, and a number for the node.
 """
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -22,27 +24,31 @@ _Decorated = TypeVar("_Decorated", bound=Implementation)
 class Operator(NamedTuple):
     function: Implementation
     since: int
+    keywords: frozenset[str]
     on_host: bool  # host work by nature
 
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = {}
-signature = functools.cache(inspect.signature)
 
 
 def operator(
-    *names: str, domain: str = "", since: int = 1, on_host: bool = False
+    *names: str, domain: str = "", since: int = 1, attributes_of: Implementation | None = None, on_host: bool = False
 ) -> Callable[[_Decorated], _Decorated]:
-    """Register a function as the meaning of `names`, from opset `since` until a later registration."""
+    """Register a function as the meaning of `names`, from opset `since` until a later registration.
+
+    A function with `**keywords` takes the attributes that `attributes_of` declares. A node with any other is refused.
+    """
 
     def register(function: _Decorated) -> _Decorated:
+        keywords = frozenset(key for f in (function, attributes_of) if f for key in inspect.signature(f).parameters)
         for name in names:
             versions = OPERATORS.setdefault((domain, name), [])
-            versions.append(Operator(function, since, on_host))
+            versions.append(Operator(function, since, keywords, on_host))
             versions.sort(key=lambda version: -version.since)
         return function
 
     return register
 
 
-def find(domain: str, name: str, opset: int) -> Implementation | None:
-    return next((found.function for found in OPERATORS.get((domain, name), ()) if found.since <= opset), None)
+def find(domain: str, name: str, opset: int) -> Operator | None:
+    return next((found for found in OPERATORS.get((domain, name), ()) if found.since <= opset), None)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextvars
+import itertools
+import secrets
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,9 +16,11 @@ from tensorweft.compiler.options import Options
 from tensorweft.errors import ArgumentError
 from tensorweft.graph.node import Node
 from tensorweft.onnx import elements, ports
+from tensorweft.onnx.graph import RANDOM_STATE
 from tensorweft.onnx.layouts import Layout, flatten, unflatten
 from tensorweft.onnx.loading import ModelSource, load
 from tensorweft.onnx.ports import Input, ValueInfo
+from tensorweft.runtime import tuning
 from tensorweft.runtime.arrays import Array, leaf, to_host
 from tensorweft.runtime.devices import default_device, using
 from tensorweft.runtime.function import Function
@@ -65,6 +69,7 @@ class InferenceSession:
         self._inputs = {value.name: Input(value) for value in self._model.graph.input}
         self._required = {name for name in self._graph.inputs if not self._inputs[name].is_optional}
         self._outputs = tuple(self._graph.outputs)
+        self._entropy, self._run_numbers = secrets.randbits(32), itertools.count()
         self._functions: dict[Hashable, Function[Layout]] = {}
 
     def run(
@@ -76,6 +81,11 @@ class InferenceSession:
     def run_on_device(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """Like `run`, but the outputs are Tensors that stay on the device, ready to be fed again."""
         return self._call(output_names, input_feed, _as_tensor)
+
+    def tune(self, input_feed: Mapping[str, Any]) -> None:
+        """Measure kernel variants for inputs of these sizes now. The winners are kept on disk."""
+        with tuning.requested():
+            self.run(None, input_feed)
 
     def get_inputs(self) -> list[ValueInfo]:
         return [ports.describe(value) for value in self._model.graph.input if value.name not in self._graph.weights]
@@ -113,6 +123,8 @@ class InferenceSession:
             function = self._functions.get(key)
             if function is None:
                 function = self._functions.setdefault(key, self._function(outputs, names, layout, arrays))
+            if self._graph.captures:
+                arrays.append(np.array([self._entropy, next(self._run_numbers) % 2**32], np.uint32))
             results, result_layout, _ = function(arrays, fetch=deliver is _as_array)
             return unflatten(results, result_layout, deliver)
 
@@ -147,13 +159,14 @@ class InferenceSession:
 
         def build(nodes: list[Node]) -> tuple[list[Node], Layout]:
             fed = dict(zip(names, unflatten(nodes, layout, elements.typed), strict=True))
+            fed[RANDOM_STATE] = Tensor(nodes[-1]) if graph.captures else None
             tensors, result_layout = flatten(graph.evaluate(dict.fromkeys(graph.inputs) | fed, outputs))
             return [node_of(tensor) for tensor in tensors], result_layout
 
         counts = [len(entry) if isinstance(entry, tuple) else 1 for entry in layout]
         owners = [self._inputs[name] for name, count in zip(names, counts, strict=True) for _ in range(count)]
         axes = [port.axes(len(array.shape), at) for at, (port, array) in enumerate(zip(owners, arrays, strict=True))]
-        return Function(build, axes, self._options)
+        return Function(build, [*axes, [None]], self._options)
 
 
 def _as_array(result: Any, element: int) -> Any:

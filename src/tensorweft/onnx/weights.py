@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from tensorweft.errors import MissingFileError, ModelError
+from tensorweft.graph import dtypes
 from tensorweft.graph.constant import constant, deferred_constant
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
-from tensorweft.onnx import elements
+from tensorweft.onnx import elements, narrow
 from tensorweft.onnx.strings import StringTable
-from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.core import Tensor, node_of
 
 _READ_AT_ONCE = 1024
 
 
 class Weight(NamedTuple):
+    """`stored` holds the values, or for a narrow type the bits of a tensor of `coded_shape`."""
+
     stored: Node
     element: int
+    coded_shape: tuple[int, ...] | None = None
 
     def tensor(self) -> Tensor:
-        if self.stored.dtype == elements.carrier(self.element):
-            return elements.typed(self.stored, self.element)
-        return elements.typed(constant(self.stored.data.array().astype(elements.carrier(self.element))), self.element)
+        node, dtype = self.stored, elements.carrier(self.element)
+        if self.coded_shape is not None:
+            node = node_of(narrow.decoded(Tensor(node), self.element, self.coded_shape))
+        elif node.dtype != dtype:
+            with np.errstate(over="ignore"):
+                node = constant(node.data.array().astype(dtype))
+        return elements.typed(node, self.element)
 
 
 class WeightReader:
@@ -46,28 +52,28 @@ class WeightReader:
             raise ModelError(f"tensor {proto.name!r} has the impossible shape {shape}")
         if element == elements.STRING:
             return self.array(_decoded(proto))
-        dtype = elements.storage_dtype(element)
-        load: Callable[[], HostArray] = functools.partial(_decoded, proto)
-        if proto.data_location == TensorProto.EXTERNAL:
-            load = functools.partial(_viewed, proto, self._external_bytes(proto), dtype)
-        if math.prod(shape) <= _READ_AT_ONCE:
-            return Weight(constant(load().astype(dtype)), element)
-        return Weight(deferred_constant(shape, dtype, lambda: load().astype(dtype, copy=False)), element)
+        dtype, count = elements.storage_dtype(element), math.prod(shape)
+        external = self._external_bytes(proto) if proto.data_location == TensorProto.EXTERNAL else None
+        if count > _READ_AT_ONCE and (external is not None or proto.HasField("raw_data")):
+            if dtype == elements.host_dtype(element):
+                return Weight(_raw(proto, external, shape, dtype), element)
+            if (bits := narrow.bit_width(element)) in (2, 4, 8, 16):
+                word = dtypes.uint16 if bits == 16 else dtypes.uint8
+                return Weight(_raw(proto, external, (-(-count * bits // max(bits, 8)),), word), element, shape)
+        if external is not None:
+            proto = TensorProto(name=proto.name, dims=shape, data_type=element, raw_data=external.tobytes())
+        return Weight(constant(_decoded(proto).astype(dtype, copy=False)), element)
 
     def sparse(self, proto: SparseTensorProto) -> Weight:
-        values, indices = self.dense(proto.values), self.dense(proto.indices).stored.data.array()
-        dense = np.zeros(tuple(proto.dims), values.stored.dtype)
-        np.put(
-            dense,
-            indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape),
-            values.stored.data.array(),
-        )
-        return Weight(constant(dense), values.element)
+        values, indices = _decoded(proto.values), _decoded(proto.indices)
+        dense = np.zeros(tuple(proto.dims), values.dtype)
+        dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape), values)
+        return self.array(dense)
 
     def array(self, values: HostArray) -> Weight:
         if values.dtype.kind in "OUS":
             return Weight(constant(self.strings.encode(values)), elements.STRING)
-        return Weight(constant(values), elements.element_of(Tensor(constant(values))))
+        return Weight(constant(values), helper.np_dtype_to_tensor_dtype(values.dtype))
 
     def _external_bytes(self, proto: TensorProto) -> HostArray:
         fields = {entry.key: entry.value for entry in proto.external_data}
@@ -75,7 +81,8 @@ class WeightReader:
         if location not in self._files:
             self._files[location] = self._map(location)
         data, offset = self._files[location], int(fields.get("offset", 0))
-        length = int(fields.get("length", 0)) or len(data) - offset
+        whole = math.prod(proto.dims) * elements.host_dtype(proto.data_type).itemsize
+        length = int(fields.get("length", 0)) or min(whole, len(data) - offset)
         if not 0 <= offset <= offset + length <= len(data):
             raise ModelError(f"the external data file {location!r} is too short to hold tensor {proto.name!r}")
         return data[offset : offset + length]
@@ -99,8 +106,11 @@ def _decoded(proto: TensorProto) -> HostArray:
         raise ModelError(f"the data of tensor {proto.name!r} is damaged: {error}") from None
 
 
-def _viewed(proto: TensorProto, data: HostArray, dtype: DType) -> HostArray:
-    size = math.prod(proto.dims) * dtype.itemsize
-    if dtype == elements.host_dtype(proto.data_type) and size <= len(data):
-        return data[:size].view(dtype).reshape(tuple(proto.dims))
-    return _decoded(TensorProto(name=proto.name, dims=proto.dims, data_type=proto.data_type, raw_data=data.tobytes()))
+def _raw(proto: TensorProto, external: HostArray | None, shape: tuple[int, ...], dtype: DType) -> Node:
+    def load() -> HostArray:
+        data = np.frombuffer(proto.raw_data, np.uint8) if external is None else external
+        if len(data) != math.prod(shape) * dtype.itemsize:
+            raise ModelError(f"tensor {proto.name!r} is damaged: {len(data)} bytes do not fill the shape {proto.dims}")
+        return data.view(dtype).reshape(shape)
+
+    return deferred_constant(shape, dtype, load)

@@ -13,9 +13,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorweft.graph import build
+from tensorweft.graph import build, dtypes
 from tensorweft.graph.constant import constant
-from tensorweft.graph.sym import Dim
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.sym import Dim, Sym
 from tensorweft.runtime.arrays import Array, to_host
 from tensorweft.runtime.function import Function
 from tensorweft.runtime.tracing import current_tracer
@@ -79,6 +80,25 @@ class Turn(NamedTuple):
     proceed: Tensor | None = None  # None goes on
 
 
+class _Bound:
+    """A number that a loop needs on the host, got without waiting for the device if it follows from sizes."""
+
+    def __init__(self, value: Tensor | Dim) -> None:
+        if isinstance(value, Tensor) and (known := known_value(value)) is not None:
+            value = known.item()
+        self._fixed = value if isinstance(value, int) else 0
+        if isinstance(value, Sym):
+            value = Tensor(build.full((max(value, 0), 0), False, dtypes.bool_))  # the shape tells the number
+        self.tensors = [value] if isinstance(value, Tensor) else []
+
+    def take(self, arrays: list[Array]) -> int:
+        """The number in one run. The values of `self.tensors` are removed from the front of `arrays`."""
+        if not self.tensors:
+            return self._fixed
+        array = arrays.pop(0)
+        return array.shape[0] if 0 in array.shape else int(np.asarray(array).item())
+
+
 def loop(
     turn: Callable[[Tensor, Bundle, list[Tensor]], Turn],
     state: Bundle,
@@ -86,7 +106,7 @@ def loop(
     *,
     limit: Tensor | Dim | None = None,
     proceed: Tensor | None = None,
-    unemitted: Sequence[np.ndarray] = (),
+    unemitted: Sequence[HostArray] = (),
 ) -> tuple[Bundle, list[Tensor]]:
     """Repeat `turn(iteration, state, captured)` at most `limit` times, and only if `proceed` is true.
 
@@ -110,14 +130,17 @@ def loop(
 
     routine, first_layout = Routine(traced_turn, tracer), state.layout
 
+    most, going = _Bound(2**63 if limit is None else limit), _Bound(1 if proceed is None else proceed)
+
     def repeat(given: Computed) -> Computed:
-        most, going, *arrays = _with_controls_read(given.arrays, 2)
-        outer, outer_varying = arrays[:outer_count], given.varying[2 : 2 + outer_count]
-        current = Computed(arrays[outer_count:], given.varying[2 + outer_count :], first_layout)
+        arrays = _with_controls_read(given.arrays, len(bounds))
+        count, more = most.take(arrays), going.take(arrays)
+        varying = given.varying[len(bounds) :]
+        outer, outer_varying = arrays[:outer_count], varying[:outer_count]
+        current = Computed(arrays[outer_count:], varying[outer_count:], first_layout)
         emissions: list[list[Array]] = []
         emitted_varying = [(False,) * array.ndim for array in unemitted]
-        more = np.asarray(going).item()
-        for iteration in range(np.asarray(most).item()):
+        for iteration in range(count):
             if not more:
                 break
             inputs = [np.array(iteration, np.int64), *outer, *current.arrays]
@@ -132,10 +155,8 @@ def loop(
         varying = [*current.varying, *((True, *row[1:]) for row in emitted_varying)]
         return Computed([*current.arrays, *joined], varying, (current.layout, len(current.arrays)))
 
-    if not isinstance(limit, Tensor):
-        limit = Tensor(build.number(2**63 - 1 if limit is None else limit, np.dtype(np.int64)))
-    proceed = Tensor(constant(np.array(True))) if proceed is None else proceed
-    tensors, note = steer(tracer, "loop", repeat, [limit, proceed, *captures.passed, *state.tensors])
+    bounds = [*most.tensors, *going.tensors]
+    tensors, note = steer(tracer, "loop", repeat, [*bounds, *captures.passed, *state.tensors])
     layout, carried = note  # type: ignore[misc]
     return Bundle(tensors[:carried], layout), list(tensors[carried:])
 
@@ -146,7 +167,7 @@ def _eager_loop(
     captured: list[Tensor],
     limit: float,
     proceed: Tensor | None,
-    unemitted: Sequence[np.ndarray],
+    unemitted: Sequence[HostArray],
 ) -> tuple[Bundle, list[Tensor]]:
     emissions: list[Sequence[Tensor]] = []
     while len(emissions) < limit and (proceed is None or proceed):
@@ -162,7 +183,7 @@ def _with_controls_read(arrays: list[Array], count: int) -> list[Array]:
     wanted = [
         at
         for at, array in enumerate(arrays)
-        if at < count or (array.dtype.kind == "i" and math.prod(array.shape) <= _SIZE_VECTOR_LENGTH)
+        if (at < count or array.dtype.kind == "i") and 0 < math.prod(array.shape) <= _SIZE_VECTOR_LENGTH
     ]
     read = dict(zip(wanted, to_host([arrays[at] for at in wanted]), strict=True))
     return [read.get(at, array) for at, array in enumerate(arrays)]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tensorweft import ops
-from tensorweft.graph.movement import dilated
-from tensorweft.onnx.operators.arguments import channels_first, channels_last, one_type
+from tensorweft.graph.movement import dilated, window_counts
+from tensorweft.onnx.operators.arguments import channels_first, channels_last, integers, one_type, sizes
 from tensorweft.onnx.registry import operator
 from tensorweft.ops import nn
 from tensorweft.ops.nn.geometry import Padding
@@ -87,3 +88,34 @@ def conv_transpose(
         output_padding=extra,
     )
     return channels_first(y)
+
+
+@operator("Col2Im")
+def col2im(
+    columns: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    space, block = sizes(image_shape), integers(block_shape)
+    rank, taps = len(block), math.prod(block)
+    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+    padded = tuple(size + sum(pads[axis::rank]) for axis, size in enumerate(space))
+    counts = window_counts(padded, tuple(block), tuple(strides), tuple(dilations))
+    # A transposed convolution in which each tap has a channel of its own.
+    patches, one_tap = (
+        ops.reshape(columns, (-1, taps, *counts)),
+        ops.reshape(ops.eye(taps, dtype=columns.dtype), (taps, 1, *block)),
+    )
+    images = nn.conv_transpose(
+        channels_last(patches),
+        _window_first(one_tap),
+        stride=strides,
+        padding=padding("NOTSET", pads),
+        dilation=dilations,
+        output_size=space,
+    )
+    return ops.reshape(images, (columns.shape[0], columns.shape[1] // taps, *space))

@@ -9,7 +9,17 @@ from tensorweft.errors import ArgumentError, ShapeError
 from tensorweft.graph import build
 from tensorweft.graph.constant import scalar_value
 from tensorweft.graph.sym import Dim, ceil_div
-from tensorweft.onnx.operators.arguments import Integers, axes_of, integers, narrow, pick, positions, scalar, sizes
+from tensorweft.onnx.operators.arguments import (
+    Integers,
+    along,
+    axes_of,
+    integers,
+    narrow,
+    pick,
+    positions,
+    scalar,
+    sizes,
+)
 from tensorweft.onnx.operators.shapes import settled
 from tensorweft.onnx.registry import operator
 from tensorweft.ops.arguments import as_axis
@@ -107,3 +117,10 @@ def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int =
 @operator("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     return ops.scatter(x, indices, updates, combine=_COMBINE[reduction])
+
+
+@operator("ReverseSequence")
+def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    time, length = positions(x.shape[:2], time_axis), along(lengths, batch_axis, 2)
+    source, item = ops.where(time < length, length - 1 - time, time), positions(x.shape[:2], batch_axis)
+    return pick(x, *((item, source) if time_axis else (source, item)), mode="strict")

@@ -5,14 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from tensorweft import ops
-from tensorweft.onnx.operators.arguments import channels_first, channels_last
+from tensorweft.graph import dtypes
+from tensorweft.graph.node import apply
+from tensorweft.graph.sym import MAX_SIZE, product
+from tensorweft.onnx.operators.arguments import channels_first, channels_last, sizes, widened
 from tensorweft.onnx.operators.convolution import Ints, padding
 from tensorweft.onnx.registry import operator
 from tensorweft.ops import nn
-from tensorweft.tensor.core import Tensor
+from tensorweft.ops.nn.pooling import pool_geometry
+from tensorweft.tensor.core import Tensor, node_of
 
 
-def _sliding(auto_pad: str, ceil_mode: int, dilations: Ints, pads: Ints, strides: Ints) -> dict[str, Any]:
+def _sliding(
+    auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
+) -> dict[str, Any]:
     widths = padding(auto_pad, pads)
     partial_windows = bool(ceil_mode) and not auto_pad.startswith("SAME")
     return {"stride": strides or 1, "padding": widths, "dilation": dilations or 1, "ceil_mode": partial_windows}
@@ -22,21 +28,51 @@ def _space(x: Tensor) -> tuple[int, ...]:
     return tuple(range(2, x.ndim))
 
 
-@operator("MaxPool")
+@operator("MaxPool", attributes_of=_sliding)
 def max_pool(
+    x: Tensor, *, kernel_shape: Ints, storage_order: int = 0, outputs: int, **window: Any
+) -> Tensor | tuple[Tensor, Tensor]:
+    sliding = _sliding(**window)
+    peaks = channels_first(nn.max_pool(channels_last(x), kernel_shape, **sliding))
+    return peaks if outputs == 1 else (peaks, _peak_indices(x, peaks, kernel_shape, sliding, bool(storage_order)))
+
+
+def _peak_indices(x: Tensor, peaks: Tensor, window: Ints, sliding: dict[str, Any], column_major: bool) -> Tensor:
+    geometry, _ = pool_geometry(node_of(channels_last(x)), window, **sliding)
+    widths = [(0, 0), *zip(geometry["low"], geometry["high"], strict=True), (0, 0)]
+    steps = {name: geometry[name] for name in ("window", "strides", "dilations")}
+
+    def windows(image: Tensor, fill: Any) -> Tensor:
+        padded = ops.pad(channels_last(image), widths, constant_values=fill)
+        return channels_first(Tensor(apply("windows", node_of(padded), **steps)))
+
+    taps, values = tuple(range(x.ndim, 2 * x.ndim - 2)), windows(x, 0)
+    places = windows(ops.reshape(ops.arange(x.size, dtype=dtypes.int32), x.shape), MAX_SIZE)
+    is_peak = (values == ops.expand_dims(peaks, axis=taps)) | (values != values)
+    first = ops.min(ops.where(is_peak, places, MAX_SIZE), axis=taps)
+    if column_major:
+        order = (0, 1, *reversed(_space(x)))
+        numbered = ops.reshape(ops.arange(x.size, dtype=dtypes.int32), [x.shape[axis] for axis in order])
+        first = ops.take(ops.permute_dims(numbered, order), first, mode="clip")
+    return ops.astype(first, dtypes.int64)
+
+
+@operator("MaxUnpool")
+def max_unpool(
     x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
     *,
     kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = (),
     pads: Ints = (),
-    storage_order: int = 0,
     strides: Ints = (),
-    outputs: int,
-) -> Tensor | tuple[Tensor, Tensor]:
-    sliding = _sliding(auto_pad, ceil_mode, dilations, pads, strides)
-    return channels_first(nn.max_pool(channels_last(x), kernel_shape, **sliding))
+) -> Tensor:
+    shape = list(x.shape) if output_shape is None else sizes(output_shape)
+    if output_shape is None:
+        for axis, width in enumerate(kernel_shape):
+            cut = sum(pads[axis :: len(kernel_shape)])
+            shape[2 + axis] = (shape[2 + axis] - 1) * (strides[axis] if strides else 1) + width - cut
+    return ops.reshape(ops.scatter(ops.zeros(product(shape), dtype=x.dtype), (indices,), x, mode="strict"), shape)
 
 
 @operator("AveragePool")
@@ -53,6 +89,18 @@ def average_pool(
 ) -> Tensor:
     sliding = _sliding(auto_pad, ceil_mode, dilations, pads, strides)
     return channels_first(nn.avg_pool(channels_last(x), kernel_shape, count_padding=bool(count_include_pad), **sliding))
+
+
+@operator("LpPool", attributes_of=_sliding)
+def lp_pool(x: Tensor, *, kernel_shape: Ints, p: int = 2, **window: Any) -> Tensor:
+    geometry, _ = pool_geometry(node_of(channels_last(x)), kernel_shape, **_sliding(**window))
+    total = Tensor(apply("pool", node_of(channels_last(abs(widened(x)) ** p)), combine="add", **geometry))
+    return ops.astype(channels_first(total ** (1 / p)), x.dtype)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return ops.astype(ops.sum(abs(widened(x)) ** p, axis=_space(x), keepdims=True) ** (1 / p), x.dtype)
 
 
 operator("GlobalAveragePool")(lambda x: ops.mean(x, axis=_space(x), keepdims=True))

@@ -1,0 +1,84 @@
+"""Operators that ONNX defines by a function, which its inliner spells out once the input types are known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+
+from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, defs, helper, inliner
+
+from tensorweft.errors import UnsupportedError
+from tensorweft.graph.sym import Sym
+from tensorweft.onnx.elements import element_of
+from tensorweft.onnx.graph import Graph, Value
+from tensorweft.tensor.core import Tensor
+
+_LOCAL = "tensorweft.function"
+
+
+def function_schema(domain: str, name: str, opset: int) -> defs.OpSchema | None:
+    if not defs.has(name, opset, domain):
+        return None
+    schema = defs.get_schema(name, opset, domain)
+    return schema if schema.has_function or schema.has_context_dependent_function else None  # type: ignore[attr-defined]
+
+
+def _type_of(value: Tensor | None) -> TypeProto:
+    if value is None:
+        return TypeProto()
+    shape = [None if isinstance(size, Sym) else size for size in value.shape]
+    return helper.make_tensor_type_proto(element_of(value), shape)
+
+
+class Expansion:
+    """The implementation of one `node`. `bind` turns a model into a graph."""
+
+    def __init__(
+        self, node: NodeProto, schema: defs.OpSchema, opsets: Mapping[str, int], bind: Callable[[ModelProto], Graph]
+    ) -> None:
+        self._schema, self._opsets, self._bind = schema, opsets, bind
+        self._graphs: dict[Hashable, Graph] = {}
+        given = {attribute.name for attribute in node.attribute}
+        defaults = [entry.default_value for name, entry in schema.attributes.items() if name not in given]
+        self._node = NodeProto(
+            op_type=node.op_type,
+            domain=schema.domain,
+            input=[name and f"input {at}" for at, name in enumerate(node.input)],
+            output=[name and f"output {at}" for at, name in enumerate(node.output)],
+            attribute=[*node.attribute, *(default for default in defaults if default.type)],
+        )
+
+    def __call__(self, *inputs: Tensor | None) -> tuple[Value, ...]:
+        types = tuple(_type_of(value).SerializeToString() for value in inputs)
+        if types not in self._graphs:
+            self._graphs[types] = self._bind(self._inlined(list(types)))
+        graph = self._graphs[types]
+        results = iter(graph.evaluate(dict(zip(self._node.input, inputs, strict=False)), graph.outputs))
+        return tuple(next(results) if name else None for name in self._node.output)
+
+    def _inlined(self, types: list[bytes]) -> ModelProto:
+        function, call = self._function(types), NodeProto()
+        call.CopyFrom(self._node)
+        call.domain = function.domain = _LOCAL
+        inputs, outputs = (
+            [helper.make_empty_tensor_value_info(name) for name in names if name] for names in (call.input, call.output)
+        )
+        opsets = {**self._opsets, **{entry.domain: entry.version for entry in function.opset_import}, _LOCAL: 1}
+        model = helper.make_model(
+            helper.make_graph([call], call.op_type, inputs, outputs),
+            functions=[function],
+            opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()],
+        )
+        return inliner.inline_local_functions(model)
+
+    def _function(self, types: list[bytes]) -> FunctionProto:
+        schema = self._schema
+        if schema.has_context_dependent_function:  # type: ignore[attr-defined]
+            version = min(schema.context_dependent_function_opset_versions)  # type: ignore[attr-defined]
+            text = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                version, self._node.SerializeToString(), types
+            )
+        else:
+            text = schema.get_function_with_opset_version(min(schema.function_opset_versions))  # type: ignore[attr-defined]
+        if not text:
+            raise UnsupportedError("ONNX has no definition for these attributes and input types")
+        return FunctionProto.FromString(text)

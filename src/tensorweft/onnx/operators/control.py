@@ -1,0 +1,140 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto
+
+from tensorweft import ops
+from tensorweft.errors import UnsupportedError
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.onnx import elements
+from tensorweft.onnx.graph import RANDOM_STATE, Closure, Value
+from tensorweft.onnx.layouts import flatten, unflatten
+from tensorweft.onnx.operators.arguments import size
+from tensorweft.onnx.operators.random import for_iteration
+from tensorweft.onnx.ports import declared_shape
+from tensorweft.onnx.registry import operator
+from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.transforms import control
+from tensorweft.transforms.routine import Bundle
+
+
+def _values(tensors: Sequence[Tensor], layout: Any) -> list[Any]:
+    return unflatten(map(node_of, tensors), layout, elements.typed)
+
+
+@operator("If")
+def if_(condition: Tensor, *, then_branch: Closure, else_branch: Closure) -> tuple[Value, ...]:
+    operands, layout = flatten([*then_branch.captured, *else_branch.captured])
+
+    def body(branch: Closure, own: slice) -> Callable[[list[Tensor]], Bundle]:
+        return lambda tensors: Bundle(*flatten(branch([], _values(tensors, layout)[own])))
+
+    count = len(then_branch.captured)
+    bodies = body(then_branch, slice(count)), body(else_branch, slice(count, None))
+    return tuple(_values(*control.branch(condition, *bodies, operands)))
+
+
+def _no_rows(declared: TypeProto) -> HostArray:
+    """A scan output after no iteration, as far as the body declares it."""
+    shape = [size if isinstance(size, int) else 0 for size in declared_shape(declared.tensor_type)]
+    return np.empty((0, *shape), elements.carrier(declared.tensor_type.elem_type or 1))
+
+
+def _repeat(
+    body: Closure,
+    call: Callable[[Tensor, list[Value], list[Tensor], list[Value]], tuple[Tensor | None, list[Any]]],
+    initial: Sequence[Value],
+    scanned: Sequence[Tensor],
+    emissions: int,
+    **bounds: Any,
+) -> list[Any]:
+    """`call(iteration, state, scanned, captured)` gives whether to go on, and the state followed by `emissions` rows."""
+    outer, outer_layout = flatten([list(scanned), *body.captured])
+    row_layout: list[Any] = []
+
+    def turn(iteration: Tensor, state: Bundle, tensors: list[Tensor]) -> control.Turn:
+        sources, *captured = _values(tensors, outer_layout)
+        if RANDOM_STATE in body.graph.captures:
+            at = body.graph.captures.index(RANDOM_STATE)
+            captured[at] = for_iteration(captured[at], iteration)
+        proceed, results = call(iteration, _values(*state), sources, captured)
+        rows, row_layout[:] = flatten(results[len(initial) :])
+        return control.Turn(Bundle(*flatten(results[: len(initial)])), [row[None] for row in rows], proceed)
+
+    declared = body.graph.output_types[len(body.graph.outputs) - emissions :]
+    final, stacks = control.loop(
+        turn, Bundle(*flatten(initial)), outer, unemitted=list(map(_no_rows, declared)), **bounds
+    )
+    return [*_values(*final), *_values(stacks, row_layout or [entry.tensor_type.elem_type or 1 for entry in declared])]
+
+
+@operator("Loop")
+def loop(
+    limit: Tensor | None = None, condition: Tensor | None = None, *initial: Value, body: Closure
+) -> tuple[Value, ...]:
+    def call(iteration: Tensor, state: list[Value], _: list[Tensor], captured: list[Value]) -> tuple[Any, list[Any]]:
+        # As a symbolic size, the iteration can bound a slice without a trip through the device.
+        number = Tensor(build.number(size(iteration), dtypes.int64))
+        proceed, *results = body([number, ops.asarray(True), *state], captured)
+        return proceed, results
+
+    emissions = len(body.graph.outputs) - 1 - len(initial)
+    return tuple(_repeat(body, call, initial, (), emissions, limit=limit, proceed=condition))
+
+
+def _ordered(x: Tensor, reverse: int, source: int, destination: int) -> Tensor:
+    moved = ops.moveaxis(x, source, 0)
+    return elements.like(x, ops.moveaxis(ops.flip(moved, axis=0) if reverse else moved, 0, destination))
+
+
+@operator("Scan", since=9)
+def scan(
+    *inputs: Tensor,
+    body: Closure,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> tuple[Value, ...]:
+    def call(
+        iteration: Tensor, state: list[Value], sources: list[Tensor], captured: list[Value]
+    ) -> tuple[None, list[Any]]:
+        rows = [elements.like(x, ops.take(x, iteration, axis=0)) for x in sources]
+        return None, body([*state, *rows], captured)
+
+    def setting(values: Sequence[int], at: int) -> int:
+        return values[at] if values else 0
+
+    carried = len(inputs) - num_scan_inputs
+    sources = [
+        _ordered(x, setting(scan_input_directions, at), setting(scan_input_axes, at), 0)
+        for at, x in enumerate(inputs[carried:])
+    ]
+    results = _repeat(
+        body, call, inputs[:carried], sources, len(body.graph.outputs) - carried, limit=sources[0].shape[0]
+    )
+    stacks = [
+        _ordered(x, setting(scan_output_directions, at), 0, setting(scan_output_axes, at))
+        for at, x in enumerate(results[carried:])
+    ]
+    return *results[:carried], *stacks
+
+
+@operator("Scan")
+def batched_scan(
+    lengths: Tensor | None, *inputs: Tensor, body: Closure, num_scan_inputs: int, directions: Sequence[int] = ()
+) -> tuple[Value, ...]:
+    if lengths is not None:
+        raise UnsupportedError("sequence lengths, which only opset 8 has, are not supported")
+    runs: list[Any] = [
+        scan(*item, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
+        for item in zip(*map(ops.unstack, inputs), strict=True)
+    ]
+    return tuple(map(ops.stack, zip(*runs, strict=True)))

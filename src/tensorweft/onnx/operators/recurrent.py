@@ -1,0 +1,228 @@
+"""RNN, GRU and LSTM.
+
+The input's share of every gate is one matrix product for the whole sequence. The rest is a loop over
+blocks of steps that never waits for the device, and is traced once for all lengths.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from tensorweft import ops
+from tensorweft.errors import UnsupportedError
+from tensorweft.graph import dtypes
+from tensorweft.graph.sym import Sym, ceil_div
+from tensorweft.onnx import registry
+from tensorweft.onnx.operators.shapes import pieces
+from tensorweft.onnx.registry import operator
+from tensorweft.tensor.core import Tensor
+from tensorweft.transforms.control import Turn, loop
+from tensorweft.transforms.routine import Bundle
+
+Activation: TypeAlias = Callable[[Tensor], Tensor]
+# (the input's share of the gates, the states, the weights) to the next states, the output first.
+Cell: TypeAlias = Callable[[Tensor, Sequence[Tensor], Sequence[Tensor]], list[Tensor]]
+
+_STEPS_A_BLOCK = 8
+_ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")
+_OWN_ACTIVATIONS: dict[str, registry.Implementation] = {
+    "affine": lambda x, *, alpha=1.0, beta=0.0: x * alpha + beta,
+    "scaledtanh": lambda x, *, alpha=1.0, beta=1.0: ops.tanh(x * beta) * alpha,
+}
+
+
+class _Settings(NamedTuple):
+    """The attributes that all three operators share."""
+
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    activations: Sequence[str] = ()
+    clip: float = 0.0
+    direction: str = "forward"
+    hidden_size: int = 0
+    layout: int = 0
+
+    @property
+    def reversals(self) -> list[bool]:
+        return {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[self.direction]
+
+    def functions(self, *defaults: str) -> list[Activation]:
+        """The activations, each for tensors whose first axis is the direction."""
+        known = {name.lower(): registry.OPERATORS["", name][0].function for name in _ACTIVATIONS} | _OWN_ACTIVATIONS
+        supplies = {"alpha": list(self.activation_alpha), "beta": list(self.activation_beta)}
+        chosen = []
+        for name in (self.activations or defaults * 2)[: len(defaults) * len(self.reversals)]:
+            if name.lower() not in known:
+                raise UnsupportedError(f"the activation {name!r} is not supported")
+            takes = inspect.signature(function := known[name.lower()]).parameters
+            chosen.append((function, {key: left.pop(0) for key, left in supplies.items() if key in takes and left}))
+
+        def activation(each: list[tuple[registry.Implementation, dict[str, float]]]) -> Activation:
+            if each[0] == each[-1]:
+                return lambda x: each[0][0](x, **each[0][1])
+            return lambda x: ops.stack([function(x[at], **given) for at, (function, given) in enumerate(each)])
+
+        return [activation(chosen[at :: len(defaults)]) for at in range(len(defaults))]
+
+    def clipped(self, x: Tensor) -> Tensor:
+        return ops.clip(x, -self.clip, self.clip) if self.clip else x
+
+    def in_step_order(self, x: Tensor) -> Tensor:
+        """`[time, direction, ...]` with time flipped for the reverse direction. It is its own inverse."""
+        lanes = [x[:, at : at + 1] for at in range(len(self.reversals))]
+        return ops.concat(
+            [ops.flip(x, axis=0) if flip else x for x, flip in zip(lanes, self.reversals, strict=True)], axis=1
+        )
+
+
+def _gates(x: Tensor, count: int) -> list[Tensor]:
+    return pieces(x, [x.shape[-1] // count] * count, -1)
+
+
+def _biases(b: Tensor | None, w: Tensor) -> list[Tensor]:
+    """The input's and the state's, as `[direction, 1, gates]`."""
+    return _gates((ops.zeros((w.shape[0], 2 * w.shape[1]), dtype=w.dtype) if b is None else b)[:, None], 2)
+
+
+def _steps(
+    cell: Cell, inputs: Tensor, active: Tensor | None, states: Sequence[Tensor], weights: Sequence[Tensor]
+) -> tuple[Tensor, Sequence[Tensor]]:
+    outputs = []
+    for at, gates in enumerate(ops.unstack(inputs)):
+        after = cell(gates, states, weights)
+        states = after if active is None else [ops.where(active[at], *pair) for pair in zip(after, states, strict=True)]
+        outputs.append(states[0])
+    return ops.stack(outputs), states
+
+
+def _blocks(
+    cell: Cell, inputs: Tensor, active: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]
+) -> tuple[Tensor, Sequence[Tensor]]:
+    def block(number: Tensor, before: Bundle, captured: list[Tensor]) -> Turn:
+        times = ops.astype(number, dtypes.int32) * _STEPS_A_BLOCK + ops.arange(_STEPS_A_BLOCK, dtype=dtypes.int32)
+        own_inputs, own_active = (ops.take(x, times, axis=0, mode="zero") for x in captured[:2])
+        outputs, after = _steps(cell, own_inputs, own_active, before.tensors, captured[2:])
+        return Turn(Bundle(after), [outputs])
+
+    length = inputs.shape[0]
+    final, [outputs] = loop(block, Bundle(states), [inputs, active, *weights], limit=ceil_div(length, _STEPS_A_BLOCK))
+    return ops.reshape(outputs[:length], (length, *states[0].shape)), [
+        ops.reshape(x, states[0].shape) for x in final.tensors
+    ]
+
+
+def _run(
+    cell: Cell,
+    settings: _Settings,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor,
+    lengths: Tensor | None,
+    initial: Sequence[Tensor | None],
+    weights: Sequence[Tensor],
+) -> tuple[Tensor, ...]:
+    def time_first(value: Tensor) -> Tensor:
+        return ops.moveaxis(value, 0, 1) if settings.layout else value
+
+    x = time_first(x)
+    length, batch, directions = *x.shape[:2], w.shape[0]
+    shape = (directions, batch, weights[0].shape[1])
+    states: Sequence[Tensor] = [ops.zeros(shape, dtype=x.dtype) if h is None else time_first(h) for h in initial]
+    projected = ops.reshape(x @ ops.reshape(w, (-1, w.shape[2])).mT, (length, batch, directions, w.shape[1]))
+    inputs = settings.in_step_order(ops.moveaxis(projected, 2, 1) + bias)
+    unfinished = ops.ones((length, directions, 1, 1), dtype=dtypes.bool_)
+    if lengths is not None:
+        unfinished = unfinished & (ops.arange(length, dtype=dtypes.int32)[:, None, None, None] < lengths[:, None])
+    active = settings.in_step_order(unfinished)
+    if length == 0:
+        y = ops.zeros((0, *shape), dtype=x.dtype)
+    elif length == 1 or (not isinstance(length, Sym) and length <= _STEPS_A_BLOCK):
+        y, states = _steps(cell, inputs, None if lengths is None else active, states, weights)
+    else:
+        y, states = _blocks(cell, inputs, active, states, weights)
+    y = settings.in_step_order(y)
+    if lengths is not None:
+        y, states = ops.where(unfinished, y, 0), [ops.where(lengths[:, None] > 0, state, 0) for state in states]
+    return ops.moveaxis(y, 2, 0) if settings.layout else y, *map(time_first, states)
+
+
+@operator("RNN", attributes_of=_Settings)
+def rnn(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    **shared: Any,
+) -> tuple[Tensor, ...]:
+    settings = _Settings(**shared)
+    [f] = settings.functions("Tanh")
+
+    def cell(gates: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
+        return [f(settings.clipped(gates + states[0] @ weights[0]))]
+
+    return _run(cell, settings, x, w, ops.add(*_biases(b, w)), lengths, [initial_h], [r.mT])
+
+
+@operator("GRU", attributes_of=_Settings)
+def gru(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    *,
+    linear_before_reset: int = 0,
+    **shared: Any,
+) -> tuple[Tensor, ...]:
+    settings = _Settings(**shared)
+    f, g = settings.functions("Sigmoid", "Tanh")
+
+    def cell(gates: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
+        [h], (matrix, bias), given = states, weights, _gates(gates, 3)
+        recurred = _gates(h @ matrix + bias, 3)
+        update, reset = (f(settings.clipped(given[at] + recurred[at])) for at in range(2))
+        if linear_before_reset:
+            memory = reset * recurred[2]
+        else:
+            memory = (reset * h) @ _gates(matrix, 3)[2] + _gates(bias, 3)[2]
+        return [(1 - update) * g(settings.clipped(given[2] + memory)) + update * h]
+
+    input_bias, state_bias = _biases(b, w)
+    return _run(cell, settings, x, w, input_bias, lengths, [initial_h], [r.mT, state_bias])
+
+
+@operator("LSTM", attributes_of=_Settings)
+def lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    input_forget: int = 0,
+    **shared: Any,
+) -> tuple[Tensor, ...]:
+    settings = _Settings(**shared)
+    f, g, squash = settings.functions("Sigmoid", "Tanh", "Tanh")
+
+    def cell(gates: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
+        (h, c), (matrix, *peeps) = states, weights
+        sums = _gates(gates + h @ matrix, 4)
+
+        def gate(at: int, seen: Tensor) -> Tensor:
+            return f(settings.clipped(sums[at] + peeps[at] * seen if peeps else sums[at]))
+
+        admit = gate(0, c)
+        c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(settings.clipped(sums[3]))
+        return [gate(1, c) * squash(c), c]
+
+    weights = [r.mT, *([] if peepholes is None else _gates(peepholes[:, None], 3))]
+    return _run(cell, settings, x, w, ops.add(*_biases(b, w)), lengths, [initial_h, initial_c], weights)

@@ -1,0 +1,73 @@
+"""Fourier transforms. The window operators come from their ONNX functions."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import TensorProto
+
+from tensorweft import ops
+from tensorweft.graph.node import apply
+from tensorweft.graph.sym import Dim
+from tensorweft.onnx.operators.arguments import integers, narrow, numbers, size, widened
+from tensorweft.onnx.operators.casting import cast
+from tensorweft.onnx.registry import operator
+from tensorweft.ops import fft
+from tensorweft.ops.arguments import as_axis
+from tensorweft.tensor.core import Tensor, node_of
+
+
+def _transformed(x: Tensor, length: Dim | None, axis: int, inverse: bool, onesided: bool) -> Tensor:
+    """The last axis of `x` and of the result holds a real part and perhaps an imaginary one."""
+    real, *imaginary = ops.unstack(widened(x), axis=-1)
+    signal = Tensor(apply("complex", node_of(real), node_of(imaginary[0] if imaginary else ops.zeros_like(real))))
+    if inverse and onesided:
+        return ops.astype(fft.irfft(signal, n=length, axis=axis)[..., None], x.dtype)
+    spectrum = (fft.ifft if inverse else fft.fft)(signal, n=length, axis=axis)
+    if onesided:
+        spectrum = narrow(spectrum, axis, 0, spectrum.shape[axis] // 2 + 1)
+    return ops.astype(ops.stack([ops.real(spectrum), ops.imag(spectrum)], axis=-1), x.dtype)
+
+
+@operator("DFT")
+def dft(
+    x: Tensor,
+    length: Tensor | None = None,
+    axis: Tensor | int | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+    opset: int,
+) -> Tensor:
+    along = as_axis((-2 if opset >= 20 else 1) if axis is None else size(axis), x.ndim)
+    return _transformed(x, None if length is None else size(length), along, bool(inverse), bool(onesided))
+
+
+@operator("STFT")
+def stft(
+    signal: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None, *, onesided: int = 1
+) -> Tensor:
+    signal = signal[..., None] if signal.ndim == 2 else signal
+    width = size(length) if length is not None else signal.shape[1] if window is None else window.shape[0]
+    frames = Tensor(apply("windows", node_of(signal), window=(width,), strides=tuple(integers(step)), dilations=(1,)))
+    return _transformed(frames if window is None else frames * window[:, None], None, 2, False, bool(onesided))
+
+
+@operator("MelWeightMatrix")
+def mel_weight_matrix(
+    bins: Tensor,
+    length: Tensor,
+    rate: Tensor,
+    lowest: Tensor,
+    highest: Tensor,
+    *,
+    output_datatype: int = TensorProto.FLOAT,
+) -> Tensor:
+    [count], [samples], [hertz] = map(integers, (bins, length, rate))
+    mels = np.linspace(*np.log1p(np.array(numbers(lowest) + numbers(highest)) / 700), count + 2, endpoint=False)
+    edges = ops.asarray(((samples + 1) * 700 * np.expm1(mels) // hertz).astype(np.float32))
+    low, centre, high = edges[:-2], edges[1:-1], edges[2:]
+    row = ops.arange(samples // 2 + 1, dtype=edges.dtype)[:, None]
+    slope = ops.where(
+        row < centre, (row - low) / ops.maximum(centre - low, 1), (high - row) / ops.maximum(high - centre, 1)
+    )
+    return cast(ops.where(row == centre, 1, ops.maximum(slope, 0)), to=output_datatype)
