@@ -46,6 +46,8 @@ class Pool:
         self._lock = threading.RLock()
         self._returned: deque[tuple[list[Buffer], bool]] = deque()
         self._idle: dict[int, list[Buffer]] = {}
+        # The collector would release the buffers of a `Storage` in a reference cycle, though they return here.
+        self._lent: dict[int, Buffer] = {}
         self._in_use = self._idle_bytes = self._peak = 0
 
     def allocate(self, size: int, reusable: bool = True) -> Storage:
@@ -56,7 +58,9 @@ class Pool:
         with self._lock:
             self._collect()
             for part in [self._binding_bytes] * whole + [last]:
-                storage.buffers.append(self._take(part))
+                buffer = self._take(part)
+                self._lent[buffer.serial] = buffer
+                storage.buffers.append(buffer)
                 self._in_use += part
             self._peak = max(self._peak, self._in_use)
         return storage
@@ -90,6 +94,7 @@ class Pool:
         while self._returned:
             buffers, reusable = self._returned.popleft()
             for buffer in buffers:
+                del self._lent[buffer.serial]
                 self._in_use -= buffer.size
                 if reusable:
                     self._idle.setdefault(buffer.size, []).append(buffer)
