@@ -7,6 +7,7 @@ from tensorweft import ops as _ops
 from tensorweft.errors import Error
 from tensorweft.ops import *  # noqa: F403
 from tensorweft.ops import nn, random
+from tensorweft.ops.custom import custom_kernel
 from tensorweft.runtime.devices import Device, default_device, memory, stats
 from tensorweft.runtime.profiling import profile
 from tensorweft.tensor.core import API_VERSIONS as _API_VERSIONS
@@ -14,11 +15,12 @@ from tensorweft.tensor.core import Tensor
 from tensorweft.transforms.grad import grad, stop_gradient, value_and_grad
 from tensorweft.transforms.jit import jit
 from tensorweft.transforms.trees import tree_map
+from tensorweft.version import VERSION as _VERSION
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 __array_api_version__ = _API_VERSIONS[-1]
 __all__ = ["Device", "Error", "Tensor", "default_device", "memory", "nn", "profile", "stats"]
-__all__ += ["grad", "jit", "random", "stop_gradient", "tree_map", "value_and_grad"]
+__all__ += ["custom_kernel", "grad", "jit", "random", "stop_gradient", "tree_map", "value_and_grad"]
 __all__ += _ops.__all__
 
 # These load on first use, which keeps `import tensorweft` quick.

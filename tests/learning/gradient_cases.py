@@ -58,12 +58,24 @@ def dilated_input(x, w):
 
 
 ROW, MATRIX, CUBE, IMAGE = (5,), (3, 5), (2, 3, 4), (2, 7, 6, 2)
-WHOLE_LINE = "exp expm1 sin cos sinh cosh tanh atan asinh erf abs negative floor ceil trunc round sign".split()
-UNIT_RANGE = "asin acos atanh tan log1p".split()
-ABOVE_ONE = "log sqrt rsqrt acosh".split()
-ANALYTIC = "exp expm1 log log1p sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh abs".split()
-BINARY = "add subtract multiply divide maximum minimum atan2 copysign remainder floor_divide nextafter".split()
-ACTIVATIONS = "relu relu6 leaky_relu elu selu sigmoid silu gelu softplus log_sigmoid softsign mish hard_swish".split()
+WHOLE_LINE = [
+    "exp", "expm1", "sin", "cos", "sinh", "cosh", "tanh", "atan", "asinh", "erf", "abs", "negative", "floor", "ceil",
+    "trunc", "round", "sign",
+]  # fmt: skip
+UNIT_RANGE = ["asin", "acos", "atanh", "tan", "log1p"]
+ABOVE_ONE = ["log", "sqrt", "rsqrt", "acosh"]
+ANALYTIC = [
+    "exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan",
+    "asinh", "acosh", "atanh", "abs",
+]  # fmt: skip
+BINARY = [
+    "add", "subtract", "multiply", "divide", "maximum", "minimum", "atan2", "copysign", "remainder", "floor_divide",
+    "nextafter",
+]  # fmt: skip
+ACTIVATIONS = [
+    "relu", "relu6", "leaky_relu", "elu", "selu", "sigmoid", "silu", "gelu", "softplus", "log_sigmoid", "softsign",
+    "mish", "hard_swish",
+]  # fmt: skip
 MASK = np.array([[1, 1, 0, 1], [0, 0, 0, 0], [0, 1, 1, 1]], bool)
 
 

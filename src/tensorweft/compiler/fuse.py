@@ -11,6 +11,7 @@ from tensorweft.gpu.target import Target
 from tensorweft.graph.guards import hint
 from tensorweft.graph.indexing import CHECKED_MODES
 from tensorweft.graph.node import Node, users_of
+from tensorweft.kernels.families import SCRATCH_BINDINGS
 
 _CHEAP = {"add", "sub", "mul", "neg", "abs", "max", "min", "where", "cast", "bitcast", "and", "or", "not", "xor"}
 _CHEAP |= {"eq", "ne", "lt", "le", "shl", "shr", "iota", "size", "words"}
@@ -138,6 +139,7 @@ class _Limiter:
         checks = any(step.attrs.get("mode") in CHECKED_MODES for step in chain)
         # A view that is never stored needs no room for a result, however large it looks.
         room = self._target.storage_bindings - (self._parts(node) if node in self._stored else 1)
+        room -= SCRATCH_BINDINGS.get(chain[0].op, 0)
         while True:
             inlined = [x for x in operands if x not in self._stored and x in self._reads]
             reads: set[Node | str] = {x for x in operands if x in self._stored}

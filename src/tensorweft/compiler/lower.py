@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tensorweft.compiler import primitives  # noqa: F401
+from tensorweft.compiler.fourier import lower_fft
 from tensorweft.compiler.options import Options
 from tensorweft.compiler.orders import Orders
+from tensorweft.compiler.scatter import lower_scatter
 from tensorweft.gpu.target import Target
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.composites import decomposed
@@ -196,9 +198,11 @@ def _attention(lowering: Lowering, node: Node) -> Node | None:
 RULES: dict[str, Callable[[Lowering, Node], Node | None]] = {
     "attention": _attention,
     "conv": _conv,
+    "fft": lambda lowering, node: lower_fft(node),
     "matmul": _matmul,
     "normalize": _row_composite,
     "pool": _pool,
     "reduce": lambda lowering, node: lowering.reduction(node.inputs[0], node.attrs["combine"], node.attrs["axes"]),
+    "scatter": lambda lowering, node: lower_scatter(node),
     "softmax": _row_composite,
 }

@@ -12,6 +12,8 @@ def _infer_gemm(a: Node, b: Node, **_: object) -> Type:
 
 PRIMITIVES.update(
     gemm=Primitive("kernel", _infer_gemm, lambda a, b, **_: a @ b),
+    # A Fourier transform along the last axis, given the roots of unity and the `radices` of its stages.
+    short_fft=Primitive("kernel", lambda x, roots, radices: (x.shape, x.dtype), None),
     # Its operand, stored row-major whatever fusion would prefer.
     keep=Primitive("elementwise", lambda x: (x.shape, x.dtype), lambda x: x),
 )

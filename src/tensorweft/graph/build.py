@@ -23,6 +23,10 @@ def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else apply("cast", x, dtype=dtype)
 
 
+def conjugate(x: Node) -> Node:
+    return apply("complex", apply("real", x), apply("neg", apply("imag", x))) if x.dtype.kind == "c" else x
+
+
 def reshape(x: Node, shape: Iterable[Dim]) -> Node:
     shape = tuple(shape)
     if x.op == "reshape":

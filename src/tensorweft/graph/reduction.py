@@ -10,6 +10,7 @@ from tensorweft.errors import DTypeError, ShapeError
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type
+from tensorweft.graph.sym import Dim
 
 UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -44,16 +45,16 @@ def _infer_scan(x: Node, combine: str) -> Type:
     return PRIMITIVES[combine].infer(x, x)
 
 
-def _infer_argsort(x: Node, descending: bool) -> Type:
-    """Stable in both directions, along the last axis; NaN is the largest value."""
+def _infer_argsort(x: Node, descending: bool, count: Dim | None = None) -> Type:
+    """Stable in both directions, along the last axis; NaN is the largest value. `count` keeps only the first."""
     _along_last_axis(x, "sorting", "biuf")
-    return x.shape, dtypes.int32
+    return x.shape if count is None else (*x.shape[:-1], count), dtypes.int32
 
 
-def _argsort(x: HostArray, descending: bool) -> HostArray:
+def _argsort(x: HostArray, descending: bool, count: int | None = None) -> HostArray:
     if descending:
-        return x.shape[-1] - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1]
-    return np.argsort(x, stable=True)
+        return x.shape[-1] - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1][..., :count]
+    return np.argsort(x, stable=True)[..., :count]
 
 
 def _infer_fft(x: Node, inverse: bool) -> Type:

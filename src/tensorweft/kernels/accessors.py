@@ -15,6 +15,8 @@ from tensorweft.kernels.task import Layout
 if TYPE_CHECKING:
     from tensorweft.kernels.body import Body
 
+_ATOMIC = {"merge", "exchange", "add", "max", "min"}
+
 
 class Accessor:
     """One stored tensor in one kernel.
@@ -41,7 +43,7 @@ class Accessor:
         return bool(self._used - {"get", "get4"})
 
     def function(self, kind: str) -> str:
-        """The name of a function on cells: get, get4, put, put4, or on atomic words merge and exchange."""
+        """The name of a function on cells: get, get4, put, put4, or on atomic words one of `_ATOMIC`."""
         self._used.add(kind)
         return f"{kind}_{self.name}"
 
@@ -82,7 +84,7 @@ class Accessor:
 
     def declarations(self, first_binding: int) -> str:
         used, cell = self._used, self.cell
-        atomic = bool(used & {"merge", "exchange"})
+        atomic = bool(used & _ATOMIC)
         vectors = bool(used & {"get4", "put4"}) and "put" not in used and not atomic
         element = "atomic<u32>" if atomic else f"vec4<{cell}>" if vectors else cell
         access = "read_write" if self.writable else "read"
@@ -96,7 +98,6 @@ class Accessor:
             get, put = "return @[i >> 2u][i & 3u];" if vectors else "return @[i];", "@[i] = v;"
         get4 = "return vec4(@[4u * i], @[4u * i + 1u], @[4u * i + 2u], @[4u * i + 3u]);"
         put4 = "@[4u * i] = v.x; @[4u * i + 1u] = v.y; @[4u * i + 2u] = v.z; @[4u * i + 3u] = v.w;"
-        swap = "let r = atomicCompareExchangeWeak(&@[i], old, v); return vec2(r.old_value, u32(r.exchanged));"
         functions = {
             "get": (f") -> {cell}", get, 1),
             "get4": (f") -> vec4<{cell}>", "return @[i];" if vectors else get4, 4),
@@ -104,7 +105,8 @@ class Accessor:
             "put4": (f", v: vec4<{cell}>)", "@[i] = v;" if vectors else put4, 4),
             # Neighbours in the word belong to other threads.
             "merge": (", mask: u32, v: u32)", "atomicAnd(&@[i], ~mask); atomicOr(&@[i], v);", 1),
-            "exchange": (", old: u32, v: u32) -> vec2<u32>", swap, 1),
+            "exchange": (", v: u32) -> u32", "return atomicExchange(&@[i], v);", 1),
+            **{kind: (", v: u32)", f"atomic{kind.title()}(&@[i], v);", 1) for kind in ("add", "max", "min")},
         }
         lines += [self._function(kind, *functions[kind]) for kind in sorted(used)]
         return "\n".join(lines)

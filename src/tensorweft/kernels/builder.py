@@ -87,6 +87,9 @@ class Kernel:
         head = f"fn {name}({signature}){f' -> {returns}' if returns else ''} {{"
         self._functions.append("\n    ".join([head, *lines]) + "\n}")
 
+    def include(self, declarations: str) -> None:
+        self._functions.append(declarations)
+
     def reader(
         self,
         name: str,

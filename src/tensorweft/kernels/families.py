@@ -6,19 +6,31 @@ from collections.abc import Callable
 
 from tensorweft.kernels.attention import emit_attention
 from tensorweft.kernels.concat import emit_concat
+from tensorweft.kernels.custom import emit_custom
+from tensorweft.kernels.fft import emit_short_fft
 from tensorweft.kernels.gemm import emit_gemm
 from tensorweft.kernels.launch import Launch
 from tensorweft.kernels.reduce import emit_reduce
 from tensorweft.kernels.rows import emit_rows
+from tensorweft.kernels.scan import emit_scan
+from tensorweft.kernels.scatter import emit_scatter
+from tensorweft.kernels.sort import emit_argsort
 from tensorweft.kernels.task import Task
 
 FAMILIES: dict[str, Callable[[Task], list[Launch]]] = {
+    "argsort": emit_argsort,
     "attention": emit_attention,
     "concat": emit_concat,
+    "custom": emit_custom,
     "gemm": emit_gemm,
     "normalize": emit_rows,
     "reduce": emit_reduce,
+    "scan": emit_scan,
+    "scatter": emit_scatter,
+    "short_fft": emit_short_fft,
     "softmax": emit_rows,
 }
 # These store each element once, through `Kernel.writer`, so the steps that follow them can join their task.
-TAKE_EPILOGUES = {"attention", "gemm", "normalize", "reduce", "softmax"}
+TAKE_EPILOGUES = {"argsort", "attention", "custom", "gemm", "normalize", "reduce", "scan", "short_fft", "softmax"}
+# How many bindings these need for passing data between their launches.
+SCRATCH_BINDINGS = {"argsort": 2, "scan": 1}

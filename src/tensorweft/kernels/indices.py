@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tensorweft.graph.node import Node
 from tensorweft.graph.sym import Dim, Shape, same
@@ -85,6 +85,12 @@ def chain_indices(chain: Sequence[Node], index: Index) -> dict[Node, Index]:
         source = next(source for source in node.inputs if source in indices)
         indices[node] = result_index(node, source, indices[source])
     return indices
+
+
+def row_index(shape: Shape, order: Sequence[int]) -> Callable[[Dim, Dim], Index]:
+    """Maps a row and a position on the last axis to an index. Rows are counted as the axes lie in `order`."""
+    outer = [axis for axis in order if axis != len(shape) - 1]
+    return lambda row, position: (*in_order(row, shape[:-1], outer), position)
 
 
 def in_order(flat: Dim, shape: Sequence[Dim], order: Sequence[int]) -> Index:

@@ -81,10 +81,6 @@ def _test(op: str, x: Node) -> Node:
     return apply(op, x) if x.dtype.kind == "f" else build.full(x.shape, False, dtypes.bool_)
 
 
-def _conjugate(x: Node) -> Node:
-    return apply("complex", apply("real", x), apply("neg", apply("imag", x))) if _is_complex(x) else x
-
-
 def _sign(x: Node) -> Node:
     if not _is_complex(x):
         return apply("sign", x)
@@ -148,7 +144,7 @@ trunc = _rounding("trunc", "Rounds towards zero.")
 
 abs = _unary("abs", "The absolute value.", lambda x: apply("abs", x))
 bitwise_invert = _unary("bitwise_invert", "`~x`.", lambda x: apply("not", x))
-conj = _unary("conj", "The complex conjugate.", _conjugate)
+conj = _unary("conj", "The complex conjugate.", build.conjugate)
 imag = _unary(
     "imag", "The imaginary part.", lambda x: apply("imag", x) if _is_complex(x) else build.full(x.shape, 0, x.dtype)
 )

@@ -11,7 +11,6 @@ from tensorweft.graph.node import PRIMITIVES, Node, apply
 from tensorweft.graph.reduction import identity
 from tensorweft.graph.sym import product
 from tensorweft.ops.nn.convolution import spread
-from tensorweft.transforms.rules.elementwise import conjugate
 from tensorweft.transforms.rules.movement import kept_where, overlap_add
 from tensorweft.transforms.rules.reduction import other_factors
 
@@ -19,11 +18,11 @@ from tensorweft.transforms.rules.reduction import other_factors
 def _matmul(node: Node, g: Node, position: int) -> Node:
     a, b = node.inputs
     if position == 0:
-        return apply("matmul", g, build.swap_last(conjugate(b)))
+        return apply("matmul", g, build.swap_last(build.conjugate(b)))
     if b.ndim == 2:
         # One long product, instead of a matrix for each member of the batch and their sum.
         a, g = (build.reshape(x, (product(x.shape[:-1]), x.shape[-1])) for x in (a, g))
-    return apply("matmul", build.swap_last(conjugate(a)), g)
+    return apply("matmul", build.swap_last(build.conjugate(a)), g)
 
 
 def _conv(node: Node, g: Node, position: int) -> Node:
@@ -32,11 +31,11 @@ def _conv(node: Node, g: Node, position: int) -> Node:
     strides, low, high, dilations, input_dilations, groups = (node.attrs[name] for name in names)
     if position == 0:
         sizes = tuple(map(dilated, x.shape[1:-1], input_dilations))
-        result = spread(g, conjugate(w), strides, low, sizes, dilations, groups)
+        result = spread(g, build.conjugate(w), strides, low, sizes, dilations, groups)
         for axis, step in enumerate(input_dilations, 1):
             result = build.narrow(result, axis, 0, x.shape[axis], step)
         return result
-    padded = build.pad(conjugate(x), (0, *low, 0), (0, *high, 0), 0, (1, *input_dilations, 1))
+    padded = build.pad(build.conjugate(x), (0, *low, 0), (0, *high, 0), 0, (1, *input_dilations, 1))
     patches = apply("windows", padded, window=w.shape[:-2], strides=strides, dilations=dilations)
     rows, taps, depth, features = product(g.shape[:-1]), product(w.shape[:-2]), w.shape[-2], w.shape[-1] // groups
     left = build.transpose(build.reshape(patches, (rows, taps, groups, depth)), (2, 1, 3, 0))
@@ -56,7 +55,7 @@ def _pool(node: Node, g: Node, _: int) -> Node:
     if combine == "add":
         shares = build.broadcast(g, patches.shape)
     elif combine == "mul":
-        shares = apply("mul", g, conjugate(other_factors(patches, axes)))
+        shares = apply("mul", g, build.conjugate(other_factors(patches, axes)))
     else:
         # The first of equal elements takes it all.
         taps = build.reshape(apply("iota", size=product(window)), (*window, 1))

@@ -12,16 +12,12 @@ from tensorweft.ops import elementwise as ew
 from tensorweft.tensor.core import Tensor, node_of
 
 
-def conjugate(x: Node) -> Node:
-    return apply("complex", apply("real", x), apply("neg", apply("imag", x))) if x.dtype.kind == "c" else x
-
-
 def _share(wins: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return ew.where(a == b, 0.5, Tensor(build.cast(node_of(wins), a.dtype)))
 
 
 def _direction(y: Tensor, x: Tensor) -> Tensor:
-    return ew.sign(x) if x.dtype.kind == "f" else Tensor(conjugate(node_of(x / ew.where(y == 0, 1, y))))
+    return ew.sign(x) if x.dtype.kind == "f" else Tensor(build.conjugate(node_of(x / ew.where(y == 0, 1, y))))
 
 
 # For each input, the derivative as a function of the result and the inputs.
@@ -64,7 +60,7 @@ def _chain_rule(node: Node, g: Node, position: int) -> Node | None:
     slope = _SLOPES[node.op][position]
     if slope is None:
         return None
-    return node_of(Tensor(g) * Tensor(conjugate(node_of(slope(Tensor(node), *map(Tensor, node.inputs))))))
+    return node_of(Tensor(g) * Tensor(build.conjugate(node_of(slope(Tensor(node), *map(Tensor, node.inputs))))))
 
 
 def _remainder(node: Node, g: Node, position: int) -> Node:

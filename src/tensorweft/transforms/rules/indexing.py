@@ -7,7 +7,6 @@ from collections.abc import Callable
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import product
-from tensorweft.transforms.rules.elementwise import conjugate
 from tensorweft.transforms.rules.movement import kept_where
 
 
@@ -54,11 +53,14 @@ def _scatter_product(node: Node, g: Node, position: int) -> Node:
     zeros = [build.binary("eq", factor, 0) for factor in node.inputs[:2]]
     one = build.number(1, g.dtype)
     factors = [apply("where", zero, one, factor) for zero, factor in zip(zeros, node.inputs, strict=False)]
-    weighted, count = apply("mul", g, conjugate(_placed(node, factors[0], factors[1], "mul"))), _counted(node, zeros)
+    weighted, count = (
+        apply("mul", g, build.conjugate(_placed(node, factors[0], factors[1], "mul"))),
+        _counted(node, zeros),
+    )
     if position:
         weighted, count = _fetched(node, weighted), _fetched(node, count)
     no_other_zero = apply("eq", count, build.cast(zeros[position], count.dtype))
-    return kept_where(no_other_zero, apply("div", weighted, conjugate(factors[position])))
+    return kept_where(no_other_zero, apply("div", weighted, build.conjugate(factors[position])))
 
 
 _SCATTER: dict[str, Callable[[Node, Node, int], Node]] = {

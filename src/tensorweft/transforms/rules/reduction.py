@@ -9,7 +9,6 @@ from tensorweft.graph.movement import Ints
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import product
 from tensorweft.tensor.core import Tensor, node_of
-from tensorweft.transforms.rules.elementwise import conjugate
 from tensorweft.transforms.rules.movement import flipped, kept_where, pad_axis
 
 
@@ -37,7 +36,7 @@ def _reduce(node: Node, g: Node, _: int) -> Node:
     if combine == "add":
         return build.broadcast(g, x.shape)
     if combine == "mul":
-        return apply("mul", g, conjugate(other_factors(x, axes)))
+        return apply("mul", g, build.conjugate(other_factors(x, axes)))
     wins = apply("eq", x, node)
     ties = build.reduce(build.cast(wins, dtypes.int32), "add", axes)
     return kept_where(wins, apply("div", g, build.cast(ties, g.dtype)))
@@ -58,7 +57,7 @@ def _scan(node: Node, g: Node, _: int) -> Node:
     if combine == "add":
         return flipped(apply("scan", flipped(g, last), combine="add"), last)
     if combine == "mul":
-        return _running_product(conjugate(x), g)
+        return _running_product(build.conjugate(x), g)
     places = build.reshape(apply("iota", size=x.size), x.shape)
     leaders = apply("scan", kept_where(apply("eq", x, node), places), combine="max")
     return build.reshape(
