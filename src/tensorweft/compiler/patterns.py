@@ -25,7 +25,7 @@ def raise_patterns(outputs: Sequence[Node]) -> list[Node]:
             return _attention(node)
         if node.op in ("mul", "div"):
             return _norm(node) or _softmax(node) or _scaled_filters(node, shared_now)
-        return None
+        return _log_softmax(node) if node.op == "sub" else None
 
     for node in users:
         rewrite([node], rule, rewritten)
@@ -107,6 +107,16 @@ def _softmax(node: Node) -> Node | None:
             for x, peak in _operands(weights.inputs[0], "sub"):
                 if _reduced(peak, "max") == (x, summed[1]):
                     return _along(summed[1], "softmax", x, node, log=False)
+    return None
+
+
+def _log_softmax(node: Node) -> Node | None:
+    for shifted, logarithm in _operands(node, "sub"):
+        summed = _reduced(logarithm.inputs[0], "add") if logarithm.op == "log" else None
+        if summed and summed[0].op == "exp" and _bare(summed[0].inputs[0]) is shifted:
+            for x, peak in _operands(shifted, "sub"):
+                if _reduced(peak, "max") == (x, summed[1]):
+                    return _along(summed[1], "softmax", x, node, log=True)
     return None
 
 

@@ -26,8 +26,15 @@ def _softmax(x: Node, log: bool) -> Node:
     wide = _widened(x)
     shifted = apply("sub", wide, build.reduce(wide, "max", [-1]))
     weights = apply("exp", shifted)
-    total = build.reduce(weights, "add", [-1])
-    return build.cast(apply("sub", shifted, apply("log", total)) if log else apply("div", weights, total), x.dtype)
+    if not log:
+        return build.cast(apply("div", weights, build.reduce(weights, "add", [-1])), x.dtype)
+    # The peak's weight of 1 stays out of the sum, or it would swallow a log-probability near zero.
+    is_peak = build.binary("eq", shifted, 0)
+    ones = build.cast(is_peak, wide.dtype)
+    others, peaks = (build.reduce(terms, "add", [-1]) for terms in (apply("sub", weights, ones), ones))
+    return build.cast(
+        apply("sub", shifted, apply("log1p", apply("add", others, build.binary("sub", peaks, 1)))), x.dtype
+    )
 
 
 def _normalize(x: Node, centre: bool, epsilon: float) -> Node:

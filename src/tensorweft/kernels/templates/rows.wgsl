@@ -8,6 +8,9 @@ fn in_row(column: u32) -> vec4<bool> { return vec4(4u * column) + vec4(0u, 1u, 2
 # if "softmax" in form or form == "layer_norm"
 {{ team("team_centre", "f32", "max" if "softmax" in form else "add", threads, lanes, 1, subgroups) }}
 # endif
+# if form == "log_softmax"
+{{ team("team_ties", "f32", "add", threads, lanes, 1, subgroups) }}
+# endif
 {{ team("team_sum", "f32", "add", threads, lanes, 1, subgroups) }}
 
 {{ entry(threads, group_count, subgroups) }}
@@ -20,6 +23,7 @@ fn in_row(column: u32) -> vec4<bool> { return vec4(4u * column) + vec4(0u, 1u, 2
     var total = vec4(0.0);
 
 # if "softmax" in form
+    var ties = vec4(0.0);
     var peaks = x0;
     # for n in range(1, slots)
     peaks = max(peaks, x{{n}});
@@ -28,9 +32,21 @@ fn in_row(column: u32) -> vec4<bool> { return vec4(4u * column) + vec4(0u, 1u, 2
     # for n in range(slots)
     x{{n}} -= peak;
     let weight{{n}} = select(vec4(0.0), exp(x{{n}}), in_row(column{{n}}));
+    # if form == "softmax"
     total += weight{{n}};
+    # else
+    total += select(weight{{n}}, vec4(0.0), x{{n}} == vec4(0.0));
+    ties += vec4<f32>(x{{n}} == vec4(0.0));
+    # endif
     # endfor
-    let scale = {{ "1.0 / " if form == "softmax" else "log" }}(team_sum(sum(total), thread, width));
+    # if form == "softmax"
+    let scale = 1.0 / team_sum(sum(total), thread, width);
+    # else
+    // The peak's weight of 1 stays out of the sum, or it would swallow a log-probability near zero.
+    let rest = team_sum(sum(total), thread, width) + (team_ties(sum(ties), thread, width) - 1.0);
+    let series = rest * (1.0 - rest * (0.5 - rest * (1.0 / 3.0 - rest * 0.25)));
+    let scale = select(log(1.0 + rest), series, rest < 0.03);
+    # endif
 # else
     # if form == "layer_norm"
     let mean = team_centre(sum(x0{% for n in range(1, slots) %} + x{{n}}{% endfor %}), thread, width) / f32({{length}});
