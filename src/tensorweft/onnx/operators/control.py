@@ -54,7 +54,7 @@ def _repeat(
     emissions: int,
     **bounds: Any,
 ) -> list[Any]:
-    """`call(iteration, state, scanned, captured)` gives whether to go on, and the state followed by `emissions` rows."""
+    """`call(iteration, state, scanned, captured)` gives whether to go on, and the state, then `emissions` rows."""
     outer, outer_layout = flatten([list(scanned), *body.captured])
     row_layout: list[Any] = []
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorweft import ops
 from tensorweft.errors import ArgumentError, ShapeError
-from tensorweft.graph import build
+from tensorweft.graph import build, dtypes
 from tensorweft.graph.constant import scalar_value
 from tensorweft.graph.sym import Dim, ceil_div
 from tensorweft.onnx.operators.arguments import (
@@ -65,8 +65,14 @@ def pad(
     low: list[Dim] = [0] * x.ndim
     high = low.copy()
     for axis, before, after in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
-        low[axis], high[axis] = max(before, 0), max(after, 0)
-        x = narrow(x, axis, low[axis] - before, x.shape[axis] + before - low[axis] + after - high[axis])
+        size, start = x.shape[axis], min(max(-before, 0), x.shape[axis])
+        length = before + size + after
+        if length < 0:
+            raise ShapeError(f"cannot pad shape {x.shape} by {widths}")
+        kept = max(size + min(after, 0) - start, 0)
+        low[axis] = min(max(before, 0), length)
+        high[axis] = length - low[axis] - kept
+        x = narrow(x, axis, start, kept)
     if mode != "constant":
         return ops.pad(x, list(zip(low, high, strict=True)), mode=mode)
     fill = value if not isinstance(value, Tensor) else node_of(scalar(value)) if value.size else None
@@ -109,14 +115,25 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return ops.gather_nd(x, indices, batch_dims)
 
 
+def _scattered(x: Tensor, indices: Tensor | tuple[Tensor, ...], updates: Tensor, reduction: str) -> Tensor:
+    if reduction != "mean":
+        return ops.scatter(x, indices, updates, combine=_COMBINE[reduction])
+    wide = (
+        dtypes.accumulator(x.dtype) if x.dtype.kind == "f" else dtypes.uint64 if x.dtype.kind == "u" else dtypes.int64
+    )
+    totals = ops.scatter(ops.astype(x, wide), indices, updates, combine="add")
+    counts = ops.astype(ops.scatter(ops.ones(x.shape, dtype=dtypes.int32), indices, 1, combine="add"), wide)
+    return ops.astype(totals / counts if wide.kind == "f" else totals // counts, x.dtype)
+
+
 @operator("ScatterElements", "Scatter")
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
-    return ops.scatter(x, _element_indices(x, indices, axis), updates, combine=_COMBINE[reduction])
+    return _scattered(x, _element_indices(x, indices, axis), updates, reduction)
 
 
 @operator("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    return ops.scatter(x, indices, updates, combine=_COMBINE[reduction])
+    return _scattered(x, indices, updates, reduction)
 
 
 @operator("ReverseSequence")

@@ -186,10 +186,7 @@ def gru(
         [h], (matrix, bias), given = states, weights, _gates(gates, 3)
         recurred = _gates(h @ matrix + bias, 3)
         update, reset = (f(settings.clipped(given[at] + recurred[at])) for at in range(2))
-        if linear_before_reset:
-            memory = reset * recurred[2]
-        else:
-            memory = (reset * h) @ _gates(matrix, 3)[2] + _gates(bias, 3)[2]
+        memory = reset * recurred[2] if linear_before_reset else (reset * h) @ _gates(matrix, 3)[2] + _gates(bias, 3)[2]
         return [(1 - update) * g(settings.clipped(given[2] + memory)) + update * h]
 
     input_bias, state_bias = _biases(b, w)

@@ -111,7 +111,7 @@ def roi_align(
     left, top, right, bottom = (
         along(edge, 0, 5) for edge in ops.unstack(widened(rois) * spatial_scale - (0.5 if shifted else 0), axis=1)
     )
-    axes, used = [], ops.asarray(True)
+    axes, used = [], ops.ones((1,) * 6, dtype=dtypes.bool_)
     for axis, (start, end, bins) in enumerate([(top, bottom, output_height), (left, right, output_width)]):
         span, extent = end - start if shifted else ops.maximum(end - start, 1), x.shape[2 + axis]
         count, most = ops.asarray(float(sampling_ratio)), sampling_ratio or 1
@@ -126,8 +126,8 @@ def roi_align(
         position = start + (bin_ + (sample + 0.5) / ops.maximum(count, 1)) * (span / bins)
         inside = (position >= -1) & (position <= extent)
         axes.append([(at, ops.where(inside, w, 0)) for at, w in _taps(ops.clip(position, 0, extent - 1))])
-        used = used & (sample < count)
-    terms, used = _terms(channels_last(x), [along(batch_indices, 0, 5)], axes), used[..., None]
+        used = used & (sample < count)[..., None]
+    terms = _terms(channels_last(x), [along(batch_indices, 0, 5)], axes)
     if mode == "max":
         pooled = ops.max(ops.where(used, functools.reduce(ops.maximum, terms), -math.inf), axis=(3, 4))
         pooled = ops.where(ops.any(used, axis=(3, 4)), pooled, 0)

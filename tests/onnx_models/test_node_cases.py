@@ -1,0 +1,93 @@
+"""The node tests of the installed onnx package. The quick suite runs a spread sample of them."""
+
+import functools
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+import tensorweft as tw
+from tensorweft.errors import UnsupportedError
+from tensorweft.onnx import backend
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*so the model computes in")
+
+# The only cases that do not pass. Each must be refused.
+REFUSED = re.compile(r"test_(ai_onnx_ml_|adagrad|adam|momentum|nesterov_momentum|dequantize_?packed)")
+# These expect one generator's numbers. test_random.py checks their distributions.
+RANDOM = re.compile(r"test_(bernoulli|training_dropout(_default)?(_mask)?$|random)")
+SHARDS = 96
+
+
+@functools.cache
+def all_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+
+
+def as_value(value):
+    if isinstance(value, list):
+        return [as_value(item) for item in value]
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def compare(got, want, case):
+    if want is None:
+        assert got is None
+    elif isinstance(want, list):
+        for ours, theirs in zip(got, want, strict=True):
+            compare(ours, theirs, case)
+    elif (want := np.asarray(want)).dtype.kind in "OU":
+        assert (got.shape, got.tolist()) == (want.shape, want.tolist())
+    else:
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if RANDOM.match(case.name):
+            return
+        if want.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, want)
+        else:
+            # As in ONNX's own runner.
+            rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
+            np.testing.assert_allclose(got.astype(np.complex128), want.astype(np.complex128), rtol, case.atol)
+
+
+def check(case):
+    def run_all():
+        prepared = backend.prepare(case.model)
+        for inputs, outputs in case.data_sets:
+            compare(list(prepared.run(as_value(list(inputs)))), as_value(list(outputs)), case)
+
+    if REFUSED.match(case.name):
+        with pytest.raises(UnsupportedError):
+            run_all()
+    else:
+        run_all()
+
+
+def check_all(cases):
+    faults = []
+    for case in cases:
+        try:
+            check(case)
+        except (AssertionError, tw.Error, pytest.fail.Exception) as error:
+            faults.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
+    assert not faults, "\n".join(faults)
+
+
+def test_few_cases_are_refused():
+    assert sum(bool(REFUSED.match(case.name)) for case in all_cases()) < 0.05 * len(all_cases())
+
+
+def test_spread_sample():
+    check_all(all_cases()[::23])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_every_case(shard):
+    check_all(all_cases()[shard::SHARDS])
