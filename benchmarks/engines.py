@@ -66,8 +66,7 @@ class Tensorweft(Engine):
         return self._session.run(None, feeds)[0]
 
     def tune(self, feeds: Feeds) -> None:
-        if hasattr(self._session, "tune"):
-            self._session.tune(feeds)
+        self._session.tune(feeds)
 
     def facts(self) -> dict[str, Any]:
         stats = self._tw.stats()

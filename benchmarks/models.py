@@ -16,6 +16,8 @@ from benchmarks.export import add_model_arguments, export
 from benchmarks.report import markdown, progress_line
 from benchmarks.worker import Result, Worker
 
+_TUNING_PATIENCE = 3
+
 
 def _arguments() -> argparse.Namespace:
     engines = [name for name in ENGINES if name != "torch" or shutil.which("nvidia-smi")]
@@ -54,7 +56,7 @@ def _race(case: Case, workers: dict[Contender, Worker], arguments: argparse.Name
     for contender, result in results.items():
         if "failure" not in result:
             workers[contender].ask("measure", arguments.seconds, arguments.tune)
-            result |= workers[contender].answer(arguments.timeout)
+            result |= workers[contender].answer(arguments.timeout * (_TUNING_PATIENCE if arguments.tune else 1))
         print(progress_line(case.title, str(contender), result), flush=True)
     return results
 

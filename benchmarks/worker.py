@@ -72,7 +72,7 @@ class Worker:
 
     def ask(self, method: str, *arguments: Any) -> None:
         """Start a method of `_Trial`."""
-        self._asked = time.monotonic()
+        self._method, self._asked = method, time.monotonic()
         try:
             self._connection.send((method, arguments))
         except OSError:
@@ -86,7 +86,7 @@ class Worker:
             self._process.join()
             return {"failure": f"crashed with exit code {self._process.exitcode}"}
         self.stop()
-        return {"failure": f"no answer in {timeout:g} s"}
+        return {"failure": f"did not {self._method} in {timeout:g} s"}
 
     def stop(self) -> None:
         self._process.kill()
