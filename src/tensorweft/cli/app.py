@@ -9,11 +9,11 @@ import typer
 
 from tensorweft import __version__
 from tensorweft.cli import display
-from tensorweft.cli.commands import bench, check, devices, info, profile, run
+from tensorweft.cli.commands import bench, check, devices, export, info, profile, run
 from tensorweft.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (devices.devices, info.info, run.run, bench.bench, profile.profile, check.check):
+for _command in (devices.devices, info.info, run.run, bench.bench, profile.profile, check.check, export.export):
     app.command()(_command)
 
 

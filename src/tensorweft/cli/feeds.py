@@ -10,29 +10,25 @@ from pathlib import Path
 import numpy as np
 
 from tensorweft.cli.images import Pixels, read_images
-from tensorweft.cli.models import Feeds, Port
+from tensorweft.cli.models import Feeds
 from tensorweft.errors import ArgumentError, DTypeError, MissingFileError
 from tensorweft.graph.dtypes import HostArray
+from tensorweft.runtime.signature import Port, check_axes, usual_sizes
 
 
-def parse_sizes(arguments: Sequence[str] | None, ports: Sequence[Port]) -> dict[str, int]:
-    axes = list(dict.fromkeys(axis for port in ports for axis in port.shape if isinstance(axis, str)))
-    sizes = {}
-    for argument in arguments or ():
-        axis, _, size = argument.rpartition("=")
-        if not axis or not size.isdecimal():
-            raise ArgumentError(f"--size takes an axis and a whole number, as in batch=4, not {argument!r}")
-        if axis not in axes:
-            raise ArgumentError(f"the model has no dynamic axis {axis!r}; it has {', '.join(axes) or 'none'}")
-        sizes[axis] = int(size)
-    return sizes
+def parse_size(argument: str) -> tuple[str, int]:
+    axis, _, size = argument.rpartition("=")
+    if not axis or not size.isdecimal():
+        raise ArgumentError(f"--size takes an axis and a whole number, as in batch=4, not {argument!r}")
+    return axis, int(size)
 
 
 def gather_feeds(
     ports: Sequence[Port], inputs: Sequence[str] | None, sizes: Sequence[str] | None, pixels: Pixels, fill: bool = True
 ) -> Feeds:
     """One array for each port, from the arguments of `--input` and `--size`."""
-    known = parse_sizes(sizes, ports)
+    known = dict(map(parse_size, sizes or ()))
+    check_axes(known, ports)
     feeds = _read(inputs or (), {port.name: port for port in ports}, known, pixels)
     missing = [port for port in ports if port.name not in feeds]
     if missing and not fill:
@@ -42,7 +38,7 @@ def gather_feeds(
         if port.name in feeds:
             pairs = zip(port.shape, feeds[port.name].shape, strict=False)
             known |= {axis: size for axis, size in pairs if isinstance(axis, str)}
-    random = np.random.default_rng(0)
+    known, random = usual_sizes(ports) | known, np.random.default_rng(0)
     return {port.name: feeds[port.name] if port.name in feeds else _made_up(port, known, random) for port in ports}
 
 
@@ -97,27 +93,13 @@ def _converted(array: HostArray, port: Port) -> HostArray:
         return array.astype(port.dtype)
     if array.dtype.kind in "biu" and port.dtype.kind in "biu" and np.array_equal(array.astype(port.dtype), array):
         return array.astype(port.dtype)
-    raise DTypeError(f"input {port.name!r} must hold {port.type}, which cannot take these {array.dtype} values")
-
-
-def usual_shape(port: Port, sizes: dict[str, int]) -> tuple[int, ...]:
-    """`port`'s shape, with a guess for each dynamic axis that `sizes` lacks. The guesses are added to `sizes`."""
-
-    def guess(position: int, axis: str) -> int:
-        if position == 0 or "batch" in axis.lower():
-            return 1
-        if "channel" in axis.lower():
-            return 3
-        return 224 if len(port.shape) == 4 else 128
-
-    pairs = enumerate(port.shape)
-    return tuple(sizes.setdefault(axis, guess(at, axis)) if isinstance(axis, str) else axis for at, axis in pairs)
+    raise DTypeError(f"input {port.name!r} must hold {port.dtype}, which cannot take these {array.dtype} values")
 
 
 def _made_up(port: Port, sizes: dict[str, int], random: np.random.Generator) -> HostArray:
-    shape = usual_shape(port, sizes)
+    shape = port.sized(sizes)
     if port.dtype.kind == "O":
-        raise ArgumentError(f"input {port.name!r} holds {port.type}, which cannot be made up: give it with --input")
+        raise ArgumentError(f"input {port.name!r} does not hold numbers, so it cannot be made up: give it with --input")
     if "mask" in port.name.lower():
         return np.ones(shape, port.dtype)
     # 0 and 1 are valid in almost any table that a model looks integers up in.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorweft.cli.models import Port
 from tensorweft.errors import ArgumentError, ShapeError
 from tensorweft.graph.dtypes import HostArray
+from tensorweft.runtime.signature import Port
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 

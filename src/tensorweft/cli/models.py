@@ -12,20 +12,11 @@ import numpy as np
 
 from tensorweft.cli import display
 from tensorweft.cli.locate import locate
-from tensorweft.graph.dtypes import DType, HostArray
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.runtime.signature import Port
 
 Feeds = dict[str, HostArray]
 Predict = Callable[[Feeds], Feeds]
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or output. A dynamic axis has a name."""
-
-    name: str
-    type: str
-    dtype: DType
-    shape: list[int | str]
 
 
 @dataclass(frozen=True)
@@ -44,10 +35,6 @@ class Model:
     def load(self, precision: str) -> Predict:
         with display.working(f"Loading {self.file.name}"):
             return self.open(str(precision))
-
-
-def named_axes(port: str, shape: Sequence[int | str | None]) -> list[int | str]:
-    return [f"{port}.{at}" if size is None else size for at, size in enumerate(shape)]
 
 
 def named_arrays(names: Sequence[str], values: Sequence[Any]) -> Feeds:

@@ -13,9 +13,10 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from tensorweft.cli.models import Model, Port, Predict, named_arrays, named_axes
+from tensorweft.cli.models import Model, Predict, named_arrays
 from tensorweft.errors import ModelError
 from tensorweft.onnx import InferenceSession, elements, ports
+from tensorweft.runtime.signature import Port, named_axes
 
 
 def read(file: Path) -> Model:
@@ -62,8 +63,8 @@ def _bits(element: int) -> int:
 def _port(value: onnx.ValueInfoProto) -> Port:
     info = ports.describe(value)
     element = value.type.tensor_type.elem_type
-    dtype = elements.host_dtype(element) if element else np.dtype(object)
-    return Port(info.name, info.type if dtype.kind == "O" else str(dtype), dtype, named_axes(info.name, info.shape))
+    dtype = elements.host_dtype(element) if element else np.dtype(object)  # a sequence or an optional
+    return Port(info.name, dtype, named_axes(info.name, info.shape))
 
 
 def _open(file: Path, precision: Any) -> Predict:

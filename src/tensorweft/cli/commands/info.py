@@ -12,7 +12,7 @@ def info(model: ModelArgument, as_json: JsonOption = False) -> None:
     ports = {"input": found.inputs, "output": found.outputs}
     if as_json:
         described = {
-            f"{role}s": [{"name": port.name, "type": port.type, "shape": port.shape} for port in group]
+            f"{role}s": [{"name": port.name, "type": port.dtype.name, "shape": port.shape} for port in group]
             for role, group in ports.items()
         }
         sizes = {"parameters": found.parameters, "weight_bytes": found.weight_bytes}
@@ -27,5 +27,7 @@ def info(model: ModelArgument, as_json: JsonOption = False) -> None:
             "Operators": ", ".join(f"{name} ×{count}" for name, count in operators.items()),
         }
     )
-    rows = ([role, port.name, port.type, display.shape(port.shape)] for role, group in ports.items() for port in group)
+    rows = (
+        [role, port.name, port.dtype.name, display.shape(port.shape)] for role, group in ports.items() for port in group
+    )
     display.table(["", "Name", "Type", "Shape"], rows)

@@ -17,6 +17,7 @@ from tensorweft.runtime.devices import default_device
 
 _CATEGORIES: tuple[profiling.Category, ...] = ("kernel", "upload", "download", "host")
 _WARM_UP_RUNS = 2
+_NAMED = 2  # of the nodes that were fused into one kernel
 
 
 class Grouping(StrEnum):
@@ -39,7 +40,9 @@ class Cost:
             return f"{amount / self.ms / 1e6:,.1f}" if amount and self.ms else ""
 
         name = self.name if self.category == "kernel" else f"{self.category}: {self.name}"
-        nodes = "".join(self.nodes[:1]) + (f" and {len(self.nodes) - 1} more" if len(self.nodes) > 1 else "")
+        nodes = ", ".join(self.nodes[:_NAMED]) + (
+            f" and {len(self.nodes) - _NAMED} more" if self.nodes[_NAMED:] else ""
+        )
         share = f"{self.ms / total_ms:.1%}" if total_ms else ""
         return [name, self.calls, f"{self.ms:.3f}", share, rate(self.bytes_moved), rate(self.flops), nodes]
 

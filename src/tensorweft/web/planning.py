@@ -1,0 +1,85 @@
+"""Traces and compiles a model for the weakest browser, at one set of sizes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorweft.compiler.options import Options
+from tensorweft.compiler.pipeline import compile_graph
+from tensorweft.compiler.plan import Plan
+from tensorweft.errors import Error, UnsupportedError
+from tensorweft.gpu.target import Target
+from tensorweft.graph import dtypes
+from tensorweft.graph.dtypes import DType
+from tensorweft.graph.guards import Guard
+from tensorweft.graph.node import Graph, parameter, rewrite, with_sizes
+from tensorweft.runtime.devices import Device
+from tensorweft.runtime.tracing import axis_variable, tracing
+from tensorweft.web.sources import Source
+
+
+class Browser(Device):
+    """Traces on the host, with the dtypes that a browser has."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+
+    def supports(self, dtype: DType) -> bool:
+        return dtypes.real_part(dtype) != dtypes.float64
+
+
+@dataclass(frozen=True)
+class Compiled:
+    guards: list[Guard]  # the trace's, then the plan's
+    sizes: dict[str, int]  # the example, by the names in the guards
+    plan: Plan
+    constants: list[Any]
+    output_names: list[str]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Wherever `guards` hold, the model raises `error`."""
+
+    guards: list[Guard]
+    error: Error
+
+
+def plan_for(source: Source, example: Mapping[str, int], options: Options, target: Target) -> Compiled | Refusal:
+    axes = [[axis if isinstance(axis, str) else None for axis in port.shape] for port in source.inputs]
+    with tracing(options) as tracer:
+        inputs = tracer.parameters([np.zeros(port.sized(example), port.dtype) for port in source.inputs], axes)
+        try:
+            outputs = source.build(inputs)
+        except Error as error:
+            if not tracer.steps:
+                return Refusal(tracer.assumptions.guards, type(error)(_with_axis_names(str(error), source)))
+    if tracer.steps:
+        steps = ", ".join(dict.fromkeys(step.name for step in tracer.steps))
+        message = f"the model needs work on the host, which a web bundle cannot do: {steps}"
+        return Refusal(tracer.assumptions.guards[: tracer.steps[0].guards_before], UnsupportedError(message))
+    equal, sizes = tracer.assumptions.equalities(), tracer.assumptions.hints
+    unified = {node: parameter(with_sizes(node.shape, equal), node.dtype) for node in inputs}
+    graph = Graph(list(unified.values()), rewrite(list(outputs.values()), replaced=unified, sizes=equal))
+    plan, constants = compile_graph(graph, target, options, sizes)
+    return Compiled([*tracer.assumptions.guards, *plan.guards], sizes, plan, constants, list(outputs))
+
+
+def variables(source: Source) -> dict[str, tuple[int, int]]:
+    """The input and the axis for which each variable in a guard or a plan stands."""
+    places = [(at, axis) for at, port in enumerate(source.inputs) for axis in range(len(port.shape))]
+    return {axis_variable(0, *place): place for place in places}
+
+
+def declared_axes(source: Source) -> dict[str, int | str]:
+    return {name: source.inputs[at].shape[axis] for name, (at, axis) in variables(source).items()}
+
+
+def _with_axis_names(message: str, source: Source) -> str:
+    names = declared_axes(source)
+    return re.sub(r"\w+", lambda word: str(names.get(word[0], word[0])), message)
