@@ -6,7 +6,7 @@ import typing as _typing
 from tensorweft import ops as _ops
 from tensorweft.errors import Error
 from tensorweft.ops import *  # noqa: F403
-from tensorweft.ops import nn, random
+from tensorweft.ops import image, nn, random
 from tensorweft.ops.custom import custom_kernel
 from tensorweft.runtime.devices import Device, default_device, memory, stats
 from tensorweft.runtime.profiling import profile
@@ -19,7 +19,7 @@ from tensorweft.version import VERSION as _VERSION
 
 __version__ = _VERSION
 __array_api_version__ = _API_VERSIONS[-1]
-__all__ = ["Device", "Error", "Tensor", "default_device", "memory", "nn", "profile", "stats"]
+__all__ = ["Device", "Error", "Tensor", "default_device", "image", "memory", "nn", "profile", "stats"]
 __all__ += ["custom_kernel", "grad", "jit", "random", "stop_gradient", "tree_map", "value_and_grad"]
 __all__ += _ops.__all__
 

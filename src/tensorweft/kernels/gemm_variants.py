@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tensorweft.gpu.target import Target
 
+_MOST_FRAGMENTS = 16  # of sums, which a subgroup holds in registers
 _LONGEST_WALK = 1 << 14  # software drivers end loops silently after 65,535 turns
 
 
@@ -37,9 +38,12 @@ class Tile(NamedTuple):
         unit = target.matrix_unit
         if unit is None or self.part_rows % unit.m or self.part_columns % unit.n or self.depth % unit.k:
             return False
+        fragments = self.part_rows * self.part_columns // (unit.m * unit.n)
+        if fragments > _MOST_FRAGMENTS or fragments * self.depth // unit.k > 4 * _MOST_FRAGMENTS:
+            return False
         halves = self.rows * (self.depth + 8) + self.depth * (self.columns + 8)
-        results = 4 * self.parts * unit.m * (unit.n + 4)
-        return self.parts * unit.subgroup_size <= 256 and 2 * self.stages * halves + results <= target.workgroup_bytes
+        needed = max(2 * self.stages * halves, 4 * self.parts * unit.m * (self.part_columns + 4))
+        return self.parts * unit.subgroup_size <= 256 and needed <= target.workgroup_bytes
 
 
 class Variant(NamedTuple):
@@ -69,6 +73,10 @@ TILES = [
     Tile(32, 32, 32, 2, 4),
     Tile(128, 32, 16, 4, 4),
     Tile(16, 64, 32, 2, 4),
+    Tile(128, 128, 32, 64, 64, 1, True),
+    Tile(64, 64, 64, 32, 32, 1, True),
+    Tile(32, 32, 32, 16, 16, 2, True),
+    Tile(32, 32, 64, 16, 16, 2, True),
 ]
 
 
@@ -78,7 +86,7 @@ def _estimate(problem: Problem, variant: Variant, target: Target) -> float:
     groups = problem.batch * splits * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
     steps = math.ceil(problem.depth / splits / tile.depth)
     efficiency = 1 / (1 + 2 / tile.part_rows + 2 / tile.part_columns)
-    step_time = tile.rows * tile.columns * tile.depth / (220e3 * efficiency)
+    step_time = tile.rows * tile.columns * tile.depth / (220e3 * efficiency * (5 if tile.on_units else 1))
     walk = (steps + 2) * max(math.ceil(groups / cores) * step_time, 0.6)
     return walk + (splits > 1) * (3 + splits * problem.batch * problem.rows * problem.columns * 8 / 2e6)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -9,16 +10,17 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from tensorweft.compiler.options import Options
-from tensorweft.graph.node import Graph, Node, apply, parameter, rewrite, topological
+from tensorweft.graph.node import Graph, Node, apply, parameter, topological
 from tensorweft.graph.sym import variable
 from tensorweft.runtime.arrays import Array, DeviceArray, leaf, to_device
 from tensorweft.runtime.devices import default_device, gpu_of
+from tensorweft.runtime.offsets import OFFSET_ATTRIBUTE, Offsets, without_offsets
 from tensorweft.runtime.program import Program
 
 MAX_UNIFORM_ELEMENTS = 4
 _KEPT_PROGRAMS = 1024
 _OPTIONS = Options(bake_sizes=False)
-_programs: OrderedDict[Hashable, Program] = OrderedDict()
+_programs: OrderedDict[Hashable, tuple[Program, Offsets]] = OrderedDict()
 # Held while pending nodes are read or turned into leaves, since threads may share them.
 graph_lock = threading.RLock()
 
@@ -29,7 +31,12 @@ def value_of(node: Node) -> Array:
 
 
 def _travels_as_uniform(node: Node) -> bool:
-    return node.op == "const" and 0 < node.size <= MAX_UNIFORM_ELEMENTS
+    return node.op == "const" and (not node.shape or 0 < node.size <= MAX_UNIFORM_ELEMENTS)
+
+
+@functools.lru_cache(maxsize=256)
+def _word_names(count: int) -> list[str]:
+    return [f"w{at}" for at in range(count)]
 
 
 def _become(node: Node, value: Array) -> None:
@@ -38,14 +45,18 @@ def _become(node: Node, value: Array) -> None:
     node.op, node.inputs, node.attrs, node.data, node.depth = settled.op, (), {}, settled.data, 0
 
 
-def _program_graph(order: Sequence[Node], outputs: Sequence[Node]) -> Graph:
+def _program_graph(order: Sequence[Node], outputs: Sequence[Node], offsets: Offsets) -> Graph:
     parameters: list[Node] = []
     replaced: dict[Node, Node] = {}
+    attributes = offsets.attributes(order)
     words = 0
     for node in order:
         if node.data is None:
-            continue
-        if _travels_as_uniform(node):
+            # Every node is copied: the originals are about to become leaves.
+            inputs = tuple(replaced[source] for source in node.inputs)
+            replaced[node] = Node(node.op, inputs, attributes.get(node, node.attrs), node.shape, node.dtype)
+            replaced[node].label = node.label
+        elif _travels_as_uniform(node):
             count = -(-node.data.array().nbytes // 4)
             names = tuple(variable(f"w{at}", 0, 2**32 - 1) for at in range(words, words + count))
             replaced[node] = apply("words", words=names, shape=node.shape, dtype=node.dtype)
@@ -53,8 +64,7 @@ def _program_graph(order: Sequence[Node], outputs: Sequence[Node]) -> Graph:
         else:
             replaced[node] = parameter(node.shape, node.dtype)
             parameters.append(replaced[node])
-    # Every node is copied: the originals are about to become leaves.
-    return Graph(parameters, rewrite(outputs, lambda n: Node(n.op, n.inputs, n.attrs, n.shape, n.dtype), replaced))
+    return Graph(parameters, [replaced[node] for node in outputs])
 
 
 def compute(outputs: Sequence[Node], fetch: bool = False) -> list[Array]:
@@ -67,9 +77,14 @@ def compute(outputs: Sequence[Node], fetch: bool = False) -> list[Array]:
         structure: list[Hashable] = [device, *(position[node] for node in outputs)]
         inputs: list[Array] = []
         tiny: list[bytes] = []
+        current: list[int] = []
+        place = position.__getitem__
         for node in order:
-            if node.data is None:
-                structure.append((node.op, node.label, *node.attrs.values(), *[position[x] for x in node.inputs]))
+            if node.op in OFFSET_ATTRIBUTE:
+                current += node.attrs[OFFSET_ATTRIBUTE[node.op]]
+                structure.append((without_offsets(node), *map(place, node.inputs)))
+            elif node.data is None:
+                structure.append((node.op, node.label, *node.attrs.values(), *map(place, node.inputs)))
             elif _travels_as_uniform(node):
                 data = node.data.array().tobytes()
                 tiny.append(data + bytes(-len(data) % 4))
@@ -78,17 +93,21 @@ def compute(outputs: Sequence[Node], fetch: bool = False) -> list[Array]:
                 inputs.append(value_of(node))
                 structure.append((False, node.shape, node.dtype))
         key = tuple(structure)
-        program = _programs.pop(key, None) or Program(_program_graph(order, outputs), device, _OPTIONS)
-        _programs[key] = program
+        program, offsets = _programs.pop(key, None) or (None, Offsets(current))
+        if program is None or not offsets.admit(current):
+            program = Program(_program_graph(order, outputs, offsets), device, _OPTIONS)
+        _programs[key] = program, offsets
+        sizes = offsets.sizes(current)
         if len(_programs) > _KEPT_PROGRAMS:
             _programs.popitem(last=False)
     words = np.frombuffer(b"".join(tiny), np.uint32).tolist()
-    return program.run(inputs, {f"w{at}": word for at, word in enumerate(words)}, fetch)
+    sizes.update(zip(_word_names(len(words)), words, strict=True))
+    return program.run(inputs, sizes, fetch)
 
 
 def upload_constants(nodes: Sequence[Node]) -> None:
     """Move those of `nodes` that are large constants to the device."""
-    large = [node for node in nodes if node.op == "const" and node.size > MAX_UNIFORM_ELEMENTS]
+    large = [node for node in nodes if node.op == "const" and node.shape and node.size > MAX_UNIFORM_ELEMENTS]
     if large and (gpu := gpu_of(default_device())):
         with graph_lock:
             for node in large:

@@ -47,6 +47,7 @@ class Executable:
     def __init__(self, gpu: Gpu, plan: Plan, constants: Sequence[Any]) -> None:
         self.plan = plan
         self.suits = checker(plan.guards + plan.preferences)
+        self.busy_seconds = 0.0
         self._gpu = gpu
         self._pipelines, self._constants = _load(gpu, plan, constants)
         self._inherited = [array for array in self._constants if array.checks]
@@ -208,9 +209,13 @@ def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
     return value
 
 
+def shaders_of(plan: Plan) -> list[Shader]:
+    return [Shader(x.source, tuple(binding.writable for binding in x.bindings)) for x in plan.launches]
+
+
 def _load(gpu: Gpu, plan: Plan, constants: Sequence[Any]) -> tuple[list[Pipeline], list[DeviceArray]]:
     """Shaders compile while weights upload."""
-    shaders = [Shader(x.source, tuple(binding.writable for binding in x.bindings)) for x in plan.launches]
+    shaders = shaders_of(plan)
     with profiling.span("compile", "shaders and weights"):
         if not constants:
             return gpu.pipelines.get(shaders), []

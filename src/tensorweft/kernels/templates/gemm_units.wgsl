@@ -1,0 +1,81 @@
+# from "entry.wgsl" import entry
+# from "gemm_frame.wgsl" import place_tile, walk
+// A matrix product on matrix units: float16 factors, float32 sums, a block of fragments in each subgroup.
+// Workgroup memory counts in pairs of words. It holds the operand tiles, and at the end strips of results.
+# set threads = tile.parts * unit.subgroup_size
+# set across = tile.columns // tile.part_columns
+# set rows = tile.part_rows // unit.m
+# set columns = tile.part_columns // unit.n
+# set a_pitch = tile.depth // 4 + 2
+# set b_pitch = tile.columns // 4 + 2
+# set b_start = tile.rows * a_pitch
+# set stage_size = b_start + tile.depth * b_pitch
+# set strip_pitch = tile.part_columns // 2 + 2
+# set strip_vectors = tile.part_columns // 4
+
+alias Left = subgroup_matrix_left<f16, {{unit.k}}, {{unit.m}}>;
+alias Right = subgroup_matrix_right<f16, {{unit.n}}, {{unit.k}}>;
+alias Sums = subgroup_matrix_result<f32, {{unit.n}}, {{unit.m}}>;
+
+var<workgroup> memory: array<vec2<u32>, {{[tile.stages * stage_size, tile.parts * unit.m * strip_pitch] | max}}>;
+
+fn put_a(stage: u32, row: u32, column: u32, value: vec4<f32>) {
+    memory[stage * {{stage_size}}u + row * {{a_pitch}}u + column] = bitcast<vec2<u32>>(vec4<f16>(value));
+}
+fn put_b(stage: u32, row: u32, column: u32, value: vec4<f32>) {
+    memory[stage * {{stage_size}}u + {{b_start}}u + row * {{b_pitch}}u + column] = bitcast<vec2<u32>>(vec4<f16>(value));
+}
+
+{{ entry(threads, group_count) }}
+    {{ place_tile(tile, row_tiles, column_tiles) }}
+    let part = thread / {{unit.subgroup_size}}u;
+    let part_row = (part / {{across}}u) * {{tile.part_rows}}u;
+    let part_column = (part % {{across}}u) * {{strip_vectors}}u;
+    # for i in range(rows)
+    {% for j in range(columns) %}var sum{{i}}_{{j}} = Sums(); {% endfor %}
+    # endfor
+
+    # call walk(tile, threads, steps, a_transposed, b_transposed)
+        let a_first = stage * {{stage_size}}u + part_row * {{a_pitch}}u;
+        let b_first = stage * {{stage_size}}u + {{b_start}}u + part_column;
+        # for k in range(0, tile.depth, unit.k)
+        {
+            # for j in range(columns)
+            let b{{j}} = subgroupMatrixLoad<Right, row_major>(&memory, b_first + {{k * b_pitch + j * unit.n // 4}}u, {{b_pitch}}u);
+            # endfor
+            # for i in range(rows)
+            let a{{i}} = subgroupMatrixLoad<Left, row_major>(&memory, a_first + {{i * unit.m * a_pitch + k // 4}}u, {{a_pitch}}u);
+            # for j in range(columns)
+            sum{{i}}_{{j}} = subgroupMatrixMultiplyAccumulate(a{{i}}, b{{j}}, sum{{i}}_{{j}});
+            # endfor
+            # endfor
+        }
+        # endfor
+    # endcall
+
+    // Fragments are opaque, so each strip passes through workgroup memory on its way to the epilogue.
+    let strip = part * {{unit.m * strip_pitch}}u;
+    # set shares = unit.m * strip_vectors // unit.subgroup_size
+    # for n in range(shares)
+    let strip_row{{n}} = (thread % {{unit.subgroup_size}}u + {{n * unit.subgroup_size}}u) / {{strip_vectors}}u;
+    let strip_column{{n}} = (thread % {{unit.subgroup_size}}u + {{n * unit.subgroup_size}}u) % {{strip_vectors}}u;
+    # endfor
+    # for i in range(rows)
+    {
+        workgroupBarrier();
+        # for j in range(columns)
+        subgroupMatrixStore<row_major>(&memory, strip + {{j * unit.n // 2}}u, sum{{i}}_{{j}}, {{strip_pitch}}u);
+        # endfor
+        workgroupBarrier();
+        let top = row0 + part_row + {{i * unit.m}}u;
+        # for n in range(shares)
+        let at{{n}} = strip + strip_row{{n}} * {{strip_pitch}}u + 2u * strip_column{{n}};
+        let sums{{n}} = bitcast<vec4<f32>>(vec4(memory[at{{n}}], memory[at{{n}} + 1u]));
+        let out{{n}} = finish_store(batch, top + strip_row{{n}}, column0 + part_column + strip_column{{n}}, sums{{n}});
+        # endfor
+        # for n in range(shares)
+        store(batch, top + strip_row{{n}}, column0 + part_column + strip_column{{n}}, out{{n}});
+        # endfor
+    }
+    # endfor
+}

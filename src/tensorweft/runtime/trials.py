@@ -1,0 +1,54 @@
+"""Times variants of one matrix product on a device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorweft.compiler.options import Options
+from tensorweft.compiler.pipeline import compile_graph
+from tensorweft.compiler.plan import Plan
+from tensorweft.gpu.device import Gpu
+from tensorweft.gpu.raw import Dispatch
+from tensorweft.graph import dtypes
+from tensorweft.graph.node import Graph, apply, parameter
+from tensorweft.kernels.gemm_variants import Problem, Variant
+from tensorweft.runtime.arrays import DeviceArray, to_device
+from tensorweft.runtime.replay import Executable, shaders_of
+
+_ROUNDS = 3
+_FLOPS_A_TRIAL = 2e10
+_MOST_REPEATS = 8
+
+
+def _noise(gpu: Gpu, shape: tuple[int, ...], dtype: dtypes.DType) -> DeviceArray:
+    """Zeros would draw less power than real data, and so run faster."""
+    values = np.random.default_rng(0).standard_normal(1 << 14).astype(dtype)
+    return to_device(gpu, np.resize(values, shape), reusable=False)
+
+
+def trial_plan(gpu: Gpu, problem: Problem, variant: Variant) -> Plan:
+    batch, rows, columns, depth, half = problem
+    dtype = dtypes.float16 if half else dtypes.float32
+    a, b = parameter((batch, rows, depth), dtype), parameter((batch, depth, columns), dtype)
+    options = Options(variants={str(problem): str(variant)})
+    return compile_graph(Graph([a, b], [apply("matmul", a, b)]), gpu.target, options, {})[0]
+
+
+def time_variants(gpu: Gpu, problem: Problem, variants: Sequence[Variant]) -> list[float]:
+    """Seconds for each variant, with its launches back to back as in a model."""
+    batch, rows, columns, depth, half = problem
+    dtype = dtypes.float16 if half else dtypes.float32
+    plans = [trial_plan(gpu, problem, variant) for variant in variants]
+    gpu.pipelines.get([shader for plan in plans for shader in shaders_of(plan)])
+    factors = [_noise(gpu, (batch, rows, depth), dtype), _noise(gpu, (batch, depth, columns), dtype)]
+    repeats = int(min(max(_FLOPS_A_TRIAL / (2 * batch * rows * columns * depth), 1), _MOST_REPEATS))
+    seconds = []
+    for plan in plans:
+        executable = Executable(gpu, plan, [])
+        with gpu.raw.lock:
+            _storages, dispatches = executable.bind(factors, {})
+        trial: list[Dispatch] = dispatches * repeats
+        seconds.append(min(gpu.time([trial] * _ROUNDS)) / repeats)
+    return seconds

@@ -1,0 +1,105 @@
+"""The autotuner: it times the likeliest variants of each matrix product and keeps the winners on disk.
+
+Plans start from the estimate in `kernels.gemm_variants`. A plan is tuned when its caller asks, or in the
+background once it has been busy for long enough to repay the effort.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from tensorweft.errors import OutOfMemoryError
+from tensorweft.gpu.device import Gpu
+from tensorweft.kernels.gemm_variants import Problem, ranked_variants
+from tensorweft.version import VERSION
+
+_HOT_SECONDS = 30.0
+_CANDIDATES = 8
+_CLEAR_WIN = 0.97  # less than this is noise, and the default stays
+
+_requested: ContextVar[bool] = ContextVar("tuning", default=False)
+is_requested = _requested.get
+
+
+@contextlib.contextmanager
+def requested() -> Iterator[None]:
+    """Every plan that runs inside is tuned first."""
+    token = _requested.set(True)
+    try:
+        yield
+    finally:
+        _requested.reset(token)
+
+
+def in_background(work: Callable[..., object], *arguments: Any) -> None:
+    def attempt() -> None:
+        with contextlib.suppress(OutOfMemoryError):  # the untuned plan serves on
+            work(*arguments)
+
+    # Not a daemon: a thread that is torn down inside the driver can crash the process as it exits.
+    threading.Thread(target=attempt, name="tensorweft-tuner").start()
+
+
+class Tuner:
+    """The cache is a text file of `problem = variant` lines. Appending a line is atomic, so processes can
+    share it; a line that names no runnable variant is ignored, and a file that cannot be written is left alone.
+    """
+
+    def __init__(self, gpu: Gpu, cache: Path) -> None:
+        self._gpu = gpu
+        self._cache = cache
+        self._lock = threading.Lock()
+        self.hot_seconds = math.inf if gpu.adapter.kind == "software" else _HOT_SECONDS
+        self.winners: dict[str, str] = {}
+        with contextlib.suppress(OSError):
+            lines = cache.read_text("utf-8", errors="replace").splitlines()
+            self.winners = {problem: variant for problem, _, variant in (line.partition(" = ") for line in lines)}
+
+    def tune(self, problems: Sequence[Problem]) -> bool:
+        """Whether anything was measured."""
+        from tensorweft.runtime.trials import time_variants
+
+        with self._lock:
+            measured = False
+            for problem in problems:
+                ranked = ranked_variants(problem, self._gpu.target)
+                if self.winners.get(str(problem)) in map(str, ranked) or not threading.main_thread().is_alive():
+                    continue
+                seconds = time_variants(self._gpu, problem, ranked[:_CANDIDATES])
+                fastest = min(seconds)
+                self._record(problem, str(ranked[seconds.index(fastest) if fastest < _CLEAR_WIN * seconds[0] else 0]))
+                measured = True
+            return measured
+
+    def _record(self, problem: Problem, variant: str) -> None:
+        self.winners[str(problem)] = variant
+        with contextlib.suppress(OSError):
+            self._cache.parent.mkdir(parents=True, exist_ok=True)
+            with self._cache.open("a", encoding="utf-8") as file:
+                file.write(f"\n{problem} = {variant}\n")
+
+
+def cache_file(gpu: Gpu) -> Path:
+    """One for each adapter, driver, set of limits and release."""
+    identity = repr((gpu.adapter, gpu.target, VERSION))
+    folder = Path(os.environ.get("TENSORWEFT_CACHE") or platformdirs.user_cache_path("tensorweft"))
+    return folder / f"tuning-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.txt"
+
+
+@functools.cache
+def tuner_for(gpu: Gpu) -> Tuner | None:
+    """None where tuning is turned off or has no clock."""
+    if os.environ.get("TENSORWEFT_AUTOTUNE") == "0" or not gpu.has_timestamps:
+        return None
+    return Tuner(gpu, cache_file(gpu))
