@@ -19,7 +19,7 @@ _CHEAP |= {"eq", "ne", "lt", "le", "shl", "shr", "iota", "size", "words"}
 _IN_TILES, _UNDER_BROADCAST, _FOR_WEIGHTS = 3, 12, 48
 _MOST_INLINED_PARTS = 4
 # Drivers choke on very long shaders, and Python on deep recursion.
-_MOST_STEPS, _DEEPEST = 512, 64
+_MOST_STEPS, _DEEPEST = 512, 96
 _STATUS = "status"
 
 
@@ -90,8 +90,8 @@ def _choose_stored(
             store = node in chains
         elif node in outputs or node.op == "keep" or (node.op == "concat" and len(node.inputs) > _MOST_INLINED_PARTS):
             store = True
-        elif node in fixed:
-            store = cost[node] > _FOR_WEIGHTS and not _is_free(node)
+        elif node in fixed and cost[node] <= _FOR_WEIGHTS:
+            store = False
         else:
             store = not _is_free(node) and (len(paths[node]) > 1 or cost[node] > allowance[node])
         if store:
