@@ -9,16 +9,24 @@ fn quarter_turns_$f(a: $f) -> vec2<$f> {
     return vec2(fma(-q, $half_pi_low, rest), q);
 }
 
-// The 32 bits from position `first` of a fixed-point 2 / pi that starts 64 bits before the point.
+// A word of a fixed-point 2 / pi that starts 64 bits before the point. An indexed array takes Mesa seconds to compile.
+fn two_over_pi_word(at: u32) -> u32 {
+    var four = vec4(0u, 0u, 0xa2f9836eu, 0x4e441529u);
+    four = select(four, vec4(0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u), at >= 4u);
+    four = select(four, vec4(0xfe5163abu, 0xdebbc561u, 0xb7246e3au, 0x424dd2e0u), at >= 8u);
+    four = select(four, vec4(0x06492eeau, 0x09d1921cu, 0xfe1deb1cu, 0xb129a73eu), at >= 12u);
+    four = select(four, vec4(0xe88235f5u, 0x2ebb4484u, 0xe99c7026u, 0xb45f7e41u), at >= 16u);
+    four = select(four, vec4(0x3991d639u, 0x835339f4u, 0x9c845f8bu, 0xbdf9283bu), at >= 20u);
+    four = select(four, vec4(0x1ff897ffu, 0xde05980fu, 0xef2f118bu, 0x5a0a6d1fu), at >= 24u);
+    four = select(four, vec4(0x6d367ecfu, 0x27cb09b7u, 0x4f463f66u, 0x9e5fea2du), at >= 28u);
+    four = select(four, vec4(0x7527bac7u, 0xebe5f17bu, 0x3d0739f7u, 0x8a5292eau), at >= 32u);
+    four = select(four, vec4(0x6bfb5fb1u, 0x1f8d5d08u, 0x56033046u, 0xfc7b6babu), at >= 36u);
+    return four[at % 4u];
+}
+
+// Its 32 bits from position `first`.
 fn two_over_pi_bits(first: u32) -> u32 {
-    var words = array<u32, 40>(
-        0u, 0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu, 0xdebbc561u,
-        0xb7246e3au, 0x424dd2e0u, 0x06492eeau, 0x09d1921cu, 0xfe1deb1cu, 0xb129a73eu, 0xe88235f5u, 0x2ebb4484u,
-        0xe99c7026u, 0xb45f7e41u, 0x3991d639u, 0x835339f4u, 0x9c845f8bu, 0xbdf9283bu, 0x1ff897ffu, 0xde05980fu,
-        0xef2f118bu, 0x5a0a6d1fu, 0x6d367ecfu, 0x27cb09b7u, 0x4f463f66u, 0x9e5fea2du, 0x7527bac7u, 0xebe5f17bu,
-        0x3d0739f7u, 0x8a5292eau, 0x6bfb5fb1u, 0x1f8d5d08u, 0x56033046u, 0xfc7b6babu,
-    );
-    return (words[first / 32u] << (first % 32u)) | shr_u32(words[first / 32u + 1u], 32u - first % 32u);
+    return (two_over_pi_word(first / 32u) << (first % 32u)) | shr_u32(two_over_pi_word(first / 32u + 1u), 32u - first % 32u);
 }
 
 // The cosine and the sine.
