@@ -227,7 +227,7 @@ def test_bitcasts(real, bits):
 @pytest.mark.parametrize("call", [lambda f: f, tw.jit], ids=["uniform", "literal"])
 def test_special_scalars(dtype, call):
     def select(which):
-        return tw.stack([tw.where(which, value, tw.ones((), dtype=dtype)) for value in SPECIAL])
+        return tw.stack([tw.where(which, value, tw.asarray(7, dtype=dtype)) for value in SPECIAL])
 
     actual = np.asarray(call(select)(tw.asarray(np.ones(5, bool))))[:, 0]
     assert_within(0, actual, np.array(SPECIAL, dtype))

@@ -49,7 +49,10 @@ class Node:
         self.dtype = dtype
         self.data = data
         self.label = _label.get()
-        self.depth: int = max([source.depth for source in inputs]) + 1 if inputs else 0
+        self.depth = 0
+        for source in inputs:
+            if source.depth >= self.depth:
+                self.depth = source.depth + 1
 
     @property
     def ndim(self) -> int:

@@ -175,7 +175,7 @@ def key_of(value: Dim) -> int | str:
 
 def same(a: Dim, b: Dim) -> bool:
     """Whether two sizes are equal for every value of their variables."""
-    return key_of(a) == key_of(b)
+    return a == b if type(a) is type(b) is int else key_of(a) == key_of(b)
 
 
 def same_shape(a: Shape, b: Shape) -> bool:

@@ -62,6 +62,8 @@ def as_dtype(dtype: Any, default: DType = dtypes.float32) -> DType:
 
 
 def as_size(value: Any) -> Dim:
+    if type(value) is int:
+        return value
     if isinstance(value, Tensor) and value.dtype.kind in "iu" and value.ndim == 0:
         return read_sizes(value)[0]
     try:
@@ -74,7 +76,9 @@ def as_sizes(values: Any) -> Shape:
     """One integer or several, of any sign."""
     if isinstance(values, Tensor) and values.dtype.kind in "iu":
         return tuple(read_sizes(values))
-    is_sequence = isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0
+    if type(values) is int:
+        return (values,)
+    is_sequence = isinstance(values, tuple | Sequence) or getattr(values, "ndim", 0) > 0
     return tuple(map(as_size, values if is_sequence else [values]))
 
 

@@ -13,7 +13,7 @@ from tensorweft.ops import statistics
 from tensorweft.ops.arguments import Axes, Operand, as_axes, as_indices, as_node, flat_or_axis
 from tensorweft.tensor.core import Tensor, unwrap
 from tensorweft.tensor.elementwise import common_nodes
-from tensorweft.tensor.positions import along, taken, true_positions, unravelled
+from tensorweft.tensor.positions import along, taken, taken_along, true_positions, unravelled
 
 
 def first_extreme(x: Node, combine: str, axis: int) -> Node:
@@ -61,22 +61,28 @@ def _sorts_before(a: Node, b: Node) -> Node:
     return apply("or", less, apply("lt", apply("isnan", a), apply("isnan", b))) if a.dtype.kind == "f" else less
 
 
+def insertion_points(table: Node, values: Node, side: str) -> Node:
+    """Where `values` would enter the sorted vector `table`, or each row of them its own row of `table`."""
+    if side not in ("left", "right"):
+        raise ArgumentError(f"side must be 'left' or 'right', not {side!r}")
+    size, take = table.shape[-1], taken if table.ndim == 1 else taken_along
+    # A binary search that settles one bit of the position at a time, unrolled so that it fuses.
+    position = build.full(values.shape, 0, dtypes.int32)
+    for bit in reversed(range(power_of_two_bound(size + 1).bit_length() - 1)):
+        further = build.binary("min", build.binary("add", position, 1 << bit), size)
+        probe = take(table, build.binary("sub", further, 1), table.ndim - 1)
+        passed = _sorts_before(probe, values) if side == "left" else apply("not", _sorts_before(values, probe))
+        position = apply("where", passed, further, position)
+    return position
+
+
 def searchsorted(
     x1: Operand, x2: Operand, /, *, side: Literal["left", "right"] = "left", sorter: Operand | None = None
 ) -> Tensor:
     """The positions at which the values `x2` would enter the sorted vector `x1`."""
     table, values = common_nodes(as_node(x1), unwrap(x2))
-    if side not in ("left", "right"):
-        raise ArgumentError(f"side must be 'left' or 'right', not {side!r}")
     if table.ndim != 1:
         raise ShapeError(f"can only search a vector, not a tensor of shape {table.shape}")
     if sorter is not None:
         table = taken(table, as_indices(sorter), 0, "raise")
-    # A binary search that settles one bit of the position at a time, unrolled so that it fuses.
-    position = build.full(values.shape, 0, dtypes.int32)
-    for bit in reversed(range(power_of_two_bound(table.size + 1).bit_length() - 1)):
-        further = build.binary("min", build.binary("add", position, 1 << bit), table.size)
-        probe = taken(table, build.binary("sub", further, 1), 0)
-        passed = _sorts_before(probe, values) if side == "left" else apply("not", _sorts_before(values, probe))
-        position = apply("where", passed, further, position)
-    return Tensor(build.cast(position, dtypes.int64))
+    return Tensor(build.cast(insertion_points(table, values, side), dtypes.int64))

@@ -43,8 +43,5 @@ def top_k(x: Operand, k: Dim, /, *, axis: int = -1, largest: bool = True) -> Top
     at = as_axis(axis, node.ndim)
     if not 0 <= count <= node.shape[at]:
         raise ArgumentError(f"cannot choose {count} of {node.shape[at]} elements")
-    if largest and same(count, 1):
-        best = first_extreme(node, "max", at)
-    else:
-        best = _order(node, at, largest, count)
+    best = first_extreme(node, "max", at) if largest and same(count, 1) else _order(node, at, largest, count)
     return TopK(Tensor(taken_along(node, best, at)), Tensor(build.cast(best, dtypes.int64)))

@@ -14,6 +14,7 @@ from tensorweft.graph.dtypes import DType
 from tensorweft.graph.node import Node
 from tensorweft.runtime.devices import default_device
 from tensorweft.runtime.tracing import current_tracer
+from tensorweft.tensor import pending
 
 _NARROWED = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}
 
@@ -53,4 +54,5 @@ def snapshot(data: Any, dtype: DType | None = None) -> Node:
         raise ArgumentError(f"cannot make a tensor: {error}") from None
     node = constant(array)
     supported(node.dtype)
+    pending.note_data(node)
     return node

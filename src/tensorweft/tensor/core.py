@@ -86,6 +86,8 @@ class Tensor:
         self._node = node
         if node.data is None:
             pending.register(self, node)
+        elif node.op == "device":
+            pending.note_data(node)
 
     _rebind = __init__
 

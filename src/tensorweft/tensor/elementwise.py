@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +15,7 @@ from tensorweft.graph.dtypes import DType
 from tensorweft.graph.elementwise import joint_shape
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Shape, Sym, same
+from tensorweft.runtime.tracing import current_tracer
 from tensorweft.tensor.convert import snapshot
 
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
@@ -27,6 +30,7 @@ _SCALAR_DEFAULTS: dict[type, DType] = {
     np.complex128: dtypes.complex64,
 }
 _ON_BOOLS = {"add": "or", "mul": "and"}
+_COMPARISONS = ("eq", "ne", "lt", "le")
 _LARGEST_HALF = 65504
 
 
@@ -93,6 +97,8 @@ def floating(x: Node) -> Node:
 
 def settle_ones(*shapes: Shape) -> list[Shape]:
     """`shapes` with a literal 1 for each symbolic size that has to broadcast."""
+    if Sym not in map(type, itertools.chain(*shapes)):
+        return list(shapes)
     settled = [list(shape) for shape in shapes]
     for axis in range(-max(map(len, shapes)), 0):
         rows = [shape for shape in settled if len(shape) >= -axis and not same(shape[axis], 1)]
@@ -105,11 +111,9 @@ def settle_ones(*shapes: Shape) -> list[Shape]:
 
 def aligned(*nodes: Node) -> list[Node]:
     """`nodes`, ready for a primitive that broadcasts its operands."""
-    if not any(type(size) is Sym for node in nodes for size in node.shape):
+    if current_tracer() is None:
         return list(nodes)
-    return [
-        build.reshape(node, shape) for node, shape in zip(nodes, settle_ones(*(x.shape for x in nodes)), strict=True)
-    ]
+    return list(map(build.reshape, nodes, settle_ones(*(node.shape for node in nodes))))
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -123,8 +127,23 @@ def broadcast_node(x: Node, shape: Shape) -> Node:
     return build.broadcast(x, shape)
 
 
+def _compared_beyond_range(op: str, left: Any, right: Any) -> Node | None:
+    """An integer that a type cannot hold compares alike with all of the type's values."""
+    x, bound = (left, right) if type(left) is Node else (right, left)
+    if type(x) is not Node or type(bound) is not int or x.dtype.kind not in "iu":
+        return None
+    if dtypes.lowest(x.dtype) <= bound <= dtypes.highest(x.dtype):
+        return None
+    return build.full(x.shape, getattr(operator, op)(*((0, bound) if x is left else (bound, 0))), dtypes.bool_)
+
+
 def operate(op: str, *operands: Any) -> Node:
     """Apply an element-wise primitive, or "truediv", which divides integers as floats."""
+    first, last = operands[0], operands[-1]
+    if len(operands) == 2 and type(first) is Node and first.dtype.kind == "f" and type(last) in (float, int):
+        return apply("div" if op == "truediv" else op, first, number(last, first.dtype))  # the commonest case, quickly
+    if op in _COMPARISONS and (settled := _compared_beyond_range(op, first, last)):
+        return settled
     nodes = common_nodes(*operands)
     if op == "truediv":
         op, nodes = "div", list(map(floating, nodes))

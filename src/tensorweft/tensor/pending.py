@@ -20,6 +20,7 @@ from tensorweft.runtime.arrays import Array, to_host
 from tensorweft.runtime.tracing import HostResult, Tracer, current_tracer, suspended
 
 _MAX_DEPTH = 128
+_MAX_RETAINED_BYTES = 512 << 20
 _MAX_PINNED_ELEMENTS = 4096
 
 
@@ -27,6 +28,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.tensors: list[ref[Any]] = []  # made in this thread, and perhaps not computed yet
         self.prune_at = 1024
+        self.new_bytes = 0
         self.keeping = 0
         self.calls: dict[Node, tuple[str, Sequence[Node]]] = {}
 
@@ -40,10 +42,29 @@ def register(tensor: object, node: Node) -> None:
     state = _state
     state.tensors.append(ref(tensor))
     if node.depth > _MAX_DEPTH and not state.keeping:
-        # All at once: tensors that are updated together, such as a model's weights, share their history.
-        eager.settle([node, *(other for other in _held() if other.kind != "view" or other.depth > _MAX_DEPTH // 2)])
+        _catch_up(node)
     elif len(state.tensors) > state.prune_at:
         _held()
+
+
+def note_data(leaf: Node) -> None:
+    """Count new data. A loop such as `total += next(chunks)` must not keep every chunk until its sum is read."""
+    if not leaf.shape or current_tracer() is not None or _state.keeping:
+        return
+    _state.new_bytes += _bytes(leaf)
+    if _state.new_bytes > _MAX_RETAINED_BYTES // 2:
+        _state.new_bytes = 0
+        if sum(_bytes(node) for node in topological(_held()) if node.data is not None) > _MAX_RETAINED_BYTES:
+            _catch_up()
+
+
+def _bytes(leaf: Node) -> int:
+    return int(leaf.size) * leaf.dtype.itemsize
+
+
+def _catch_up(*nodes: Node) -> None:
+    """All at once: tensors that are updated together, such as a model's weights, share their history."""
+    eager.settle([*nodes, *(held for held in _held() if held.kind != "view" or held.depth > _MAX_DEPTH // 2)])
 
 
 def _held() -> list[Node]:
@@ -91,17 +112,12 @@ def settle_captured(nodes: Sequence[Node]) -> None:
 
 def _worth_keeping(nodes: Sequence[Node]) -> list[Node]:
     """Held results behind `nodes` that would be costly to compute again."""
-    held = set(_held()).difference(nodes)
-    if not held:
-        return []
-    costly: set[Node] = set()
-    kept = []
+    costly: dict[Node, None] = {}
     for node in topological(nodes):
-        if node.kind == "kernel" or any(source in costly for source in node.inputs):
-            costly.add(node)
-            if node in held:
-                kept.append(node)
-    return kept
+        if node.kind == "kernel" or not costly.keys().isdisjoint(node.inputs):
+            costly[node] = None
+    held = set(_held()) if costly.keys() - nodes else ()
+    return [node for node in costly if node in held]
 
 
 def values(nodes: Sequence[Node]) -> list[Array]:

@@ -1,4 +1,4 @@
-// Logarithms, powers and hyperbolic functions. Built-ins bound only their absolute error, so these use series near zero.
+// Logarithms, powers and hyperbolic functions. Built-ins bound only their absolute error, hence the series.
 
 // log((1 + t) / (1 - t)) for |t| < 0.172.
 fn log_ratio_$f(t: $f) -> $f {

@@ -23,7 +23,7 @@ fn sign_$f(x: $f) -> $f { return select(select(copysign_$f(1.0, x), 0.0, iszero_
 // Some drivers lose the sign of a zero result.
 fn floor_$f(x: $f) -> $f { return copysign_$f(floor(x), x); }
 fn ceil_$f(x: $f) -> $f { return copysign_$f(ceil(x), x); }
-fn trunc_$f(x: $f) -> $f { return copysign_$f(trunc(x), x); }
+fn trunc_$f(x: $f) -> $f { return copysign_$f(floor(abs(x)), x); }
 
 // Hardware multiplies by a rough reciprocal. One Newton step, kept only if it helps, makes exact quotients exact.
 fn div_$f(a: $f, b: $f) -> $f {

@@ -1,9 +1,9 @@
 // What is particular to float32. The activations are short, since they sit in the epilogues of matrix products.
 
-fn exp_f32(x: f32) -> f32 { return exp(x); }
+fn exp_f32(x: f32) -> f32 { return select(exp(x), x, isnan_f32(x)); }
 fn round_f32(x: f32) -> f32 { return copysign_f32(round(x), x); }
 fn rsqrt_f32(x: f32) -> f32 { return inverseSqrt(x); }
-fn sigmoid_f32(x: f32) -> f32 { return 1.0 / (1.0 + exp(-x)); }
+fn sigmoid_f32(x: f32) -> f32 { return 1.0 / (1.0 + exp_f32(-x)); }
 
 fn tanh_f32(x: f32) -> f32 {
     let s = x * x;
@@ -39,6 +39,11 @@ fn round_to_f16(x: f32) -> f32 {
     return select(copysign_f32(size, x), x, isnan_f32(x));
 }
 
+fn bits_of_f16(x: f32) -> u32 {
+    let rounded = round_to_f16(x);
+    return select(pack2x16float(vec2(rounded, 0.0)), 0x7c00u | (u32(x < 0.0) << 15u), isinf_f32(rounded));
+}
+
 fn saturate_to_f16(x: f32) -> f32 { return select(x, copysign_f32(65504.0, x), abs(x) > 65504.0); }
 
 fn nextafter_f16(x: f32, towards: f32) -> f32 {
@@ -46,6 +51,6 @@ fn nextafter_f16(x: f32, towards: f32) -> f32 {
     let end = round_to_f16(towards);
     if (unordered_f32(start, end) || start == end) { return select(end, start, isnan_f32(start)); }
     if (iszero_f32(start)) { return copysign_f32(0x1p-24, end); }
-    let bits = pack2x16float(vec2(start, 0.0));
+    let bits = bits_of_f16(start);
     return unpack2x16float(select(bits - 1u, bits + 1u, (start < end) == (start > 0.0))).x;
 }

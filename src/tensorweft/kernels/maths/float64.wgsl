@@ -1,14 +1,13 @@
 // What is particular to float64. Drivers have no transcendental functions for it, and reach its bits only through u64.
 
 fn f64_from_words(low: u32, high: u32) -> f64 { return from_bits_f64((u64(high) << 32u) | u64(low)); }
-fn c128_from_words(a: u32, b: u32, c: u32, d: u32) -> vec2<f64> { return vec2(f64_from_words(a, b), f64_from_words(c, d)); }
 fn words_of_f64(x: f64) -> vec2<u32> { return vec2(u32(bitcast<u64>(x) & 0xfffffffflu), u32(bitcast<u64>(x) >> 32u)); }
 fn f64_from_u64(a: vec2<u32>) -> f64 { return f64(a.y) * 0x1p32 + f64(a.x); }
 fn f64_from_i64(a: vec2<u32>) -> f64 { return f64(bitcast<i32>(a.y)) * 0x1p32 + f64(a.x); }
 fn rsqrt_f64(x: f64) -> f64 { return div_f64(1.0, sqrt_f64(x)); }
 fn sigmoid_f64(x: f64) -> f64 { return 1.0 / (1.0 + exp_f64(-x)); }
 
-// Mesa's software driver leaves doubles above 2^24 unrounded.
+// In Mesa's software driver, `round` and `trunc` leave doubles above 2^24 as they are.
 fn round_f64(x: f64) -> f64 {
     let below = floor(abs(x));
     let rest = abs(x) - below;
@@ -38,7 +37,8 @@ fn erf_f64(x: f64) -> f64 {
         series = 1.0 + series * 2.0 * a * a / f64(2u * n + 1u);
         fraction = a + 0.5 * f64(n) / fraction;
     }
-    return select(copysign_f64(select(1.0 - density / fraction, 2.0 * density * a * series, a < 2.0), x), x, isnan_f64(x));
+    let size = select(1.0 - density / fraction, 2.0 * density * a * series, a < 2.0);
+    return select(copysign_f64(size, x), x, isnan_f64(x));
 }
 
 // Payne and Hanek's reduction: the significand times just those 192 bits of 2 / pi that matter modulo a turn.

@@ -114,8 +114,10 @@ def from_words(words: Sequence[str], dtype: DType, shift: str = "0u") -> str:
         return f"unpack2x16float({words[0]} >> {shift}).x"
     if dtype.itemsize < 4:
         return f"extractBits(bitcast<{name}>({words[0]}), {shift}, {8 * dtype.itemsize}u)"
-    if dtypes.real_part(dtype) == dtypes.float64:
-        return _call(f"{name}_from_words", words, f"a scalar of {dtype}")
+    if dtype == dtypes.float64:
+        return f"f64_from_words({words[0]}, {words[1]})"
+    if dtype == dtypes.complex128:
+        return f"vec2({from_words(words[:2], dtypes.float64)}, {from_words(words[2:], dtypes.float64)})"
     return f"bitcast<{register_type(dtype)}>({words[0] if len(words) == 1 else f'vec2({words[0]}, {words[1]})'})"
 
 
@@ -124,10 +126,10 @@ def to_words(value: str, dtype: DType) -> list[str]:
     if dtype.kind == "b":
         return [f"u32({value})"]
     if dtype == dtypes.float16:
-        return [f"pack2x16float(vec2(round_to_f16({value}), 0.0))"]
+        return [f"bits_of_f16({value})"]
     if dtype.itemsize <= 4:
         return [f"(bitcast<u32>({value}) & {(1 << 8 * dtype.itemsize) - 1}u)"]
-    pair = _call("words_of_f64", [value], "a bitcast of float64") if dtype.kind == "f" else value
+    pair = f"words_of_f64({value})" if dtype.kind == "f" else value
     return [f"{pair}.x", f"{pair}.y"]
 
 
@@ -141,6 +143,6 @@ def literal(value: Any, dtype: DType) -> str:
         return f"vec2({int(value) & 0xFFFFFFFF}u, {int(value) >> 32 & 0xFFFFFFFF}u)"
     if dtype.kind != "f":
         return f"{name}({int(value)})"
-    if not np.isfinite(value) or (value == 0 and np.signbit(value)):  # WGSL has no such constants, or loses the sign
+    if not np.isfinite(value):  # WGSL has no such constants
         return f"{name}(from_bits_f32({np.float32(value).view(np.uint32)}u))"
     return f"({float(value)!r}lf)" if name == "f64" else f"f32({float(np.float32(value))!r})"

@@ -1,0 +1,39 @@
+"""Strings are numbers on the device, so that they move and compare like other elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from tensorweft.graph.dtypes import HostArray
+
+
+class StringTable:
+    """Gives equal strings equal numbers. Zero is the empty string."""
+
+    def __init__(self, earlier: StringTable | None = None) -> None:
+        self._numbers: dict[str, int] = dict(earlier._numbers) if earlier else {"": 0}
+
+    def encode(self, strings: HostArray) -> HostArray:
+        numbers = self._numbers
+        texts = (item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in strings.flat)
+        return np.array([numbers.setdefault(text, len(numbers)) for text in texts], np.int32).reshape(strings.shape)
+
+    def decode(self, numbers: HostArray) -> HostArray:
+        return np.array(list(self._numbers), object)[numbers.reshape(-1)].reshape(numbers.shape)
+
+    @contextmanager
+    def extended(self) -> Iterator[None]:
+        """Make a copy the current table, so that the strings of one run are forgotten after it."""
+        token = _current.set(StringTable(self))
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[StringTable] = ContextVar("strings")
+current_strings = _current.get

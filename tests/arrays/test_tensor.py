@@ -1,0 +1,125 @@
+"""The Tensor at a prompt and beside other libraries: types, conversions, printing and errors."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tensorweft as tw
+
+
+@pytest.mark.parametrize(
+    ("make", "dtype"),
+    [
+        (lambda: tw.asarray([[1.5], [2]]), "float32"),
+        (lambda: tw.asarray([1j]), "complex64"),
+        (lambda: tw.asarray([1, True]), "int64"),
+        (lambda: tw.asarray([]), "float32"),
+        (lambda: tw.asarray(np.zeros(2)), "float64"),
+        (lambda: tw.asarray(np.zeros(2, ">i2")), "int16"),
+        (lambda: tw.asarray([tw.ones((), dtype=tw.int8), 2]), "int8"),
+        (lambda: tw.ones(2, dtype=tw.int8) + 1, "int8"),
+        (lambda: tw.ones(2, dtype=tw.int8) + tw.ones(2, dtype=tw.uint8), "int16"),
+        (lambda: tw.ones(2, dtype=tw.float16) * tw.arange(2), "float16"),
+        (lambda: tw.arange(2) / 2, "float32"),
+        (lambda: tw.ones(2) / np.sqrt(2), "float32"),
+        (lambda: tw.ones(2) + [0.5, 1.5], "float32"),  # noqa: RUF005
+        (lambda: tw.ones(2, dtype=tw.float64) * 1j, "complex128"),
+    ],
+)
+def test_result_types(make, dtype):
+    assert make().dtype == dtype
+
+
+def test_integers_compare_with_numbers_beyond_their_type():
+    host = np.uint8([0, 7, 255])
+    for compare in (lambda x: x < 300, lambda x: x == -1, lambda x: x != 256, lambda x: x >= -1, lambda x: x > 2**70):
+        assert_array_equal(compare(tw.asarray(host)), compare(host), strict=True)
+
+
+def test_numpy_operands_give_tensors():
+    host = np.float32([[1, 2], [3, 4]])
+    x = tw.asarray(host)
+    for result, expected in [(host + x, host * 2), (host @ x, host @ host), (np.float32(3) < x, host > 3)]:
+        assert isinstance(result, tw.Tensor)
+        assert_array_equal(result, expected)
+    assert (float(np.sum(x)), np.mean(x, axis=0).tolist(), np.square(x).tolist()) == (10, [2, 3], [[1, 4], [9, 16]])
+    assert (x == None) is False  # noqa: E711
+
+
+def test_a_read_is_the_callers_own():
+    x = tw.asarray([1, 2])
+    np.asarray(x)[0] = 9
+    np.from_dlpack(x)[1] = 9
+    assert x.tolist() == [1, 2]
+
+
+def test_copies_and_round_trips():
+    host = np.arange(6, dtype=np.int16).reshape(2, 3).T
+    x = tw.from_dlpack(host) + 1
+    for other in (copy.copy(x), copy.deepcopy(x), pickle.loads(pickle.dumps(x)), tw.asarray(x, copy=True)):
+        assert_array_equal(other, host + 1, strict=True)
+        other[0] = 0
+    assert_array_equal(np.from_dlpack(x), host + 1, strict=True)
+    assert [row.tolist() for row in x] == (host + 1).tolist()
+
+
+def test_printing():
+    assert repr(tw.eye(2)) == "Tensor([[1., 0.],\n        [0., 1.]], dtype=float32)"
+    assert repr(tw.zeros((0, 2), dtype=tw.bool)) == "Tensor([], shape=(0, 2), dtype=bool)"
+    assert repr(tw.arange(2000)) == "Tensor([   0,    1,    2, ..., 1997, 1998, 1999], shape=(2000,), dtype=int64)"
+    assert f"{tw.asarray(0.125):.2f}" == "0.12"
+
+
+def in_place(x, y):
+    x += y
+
+
+@pytest.mark.parametrize(
+    ("call", "builtin", "message"),
+    [
+        (lambda: tw.ones(2) + tw.ones(3), ValueError, "broadcast"),
+        (lambda: tw.ones((2, 3)) @ tw.ones((2, 3)), ValueError, "multiply"),
+        (lambda: tw.ones(2) & tw.ones(2), TypeError, "float32"),
+        (lambda: tw.ones(2, dtype=tw.uint8) + 256, TypeError, "does not fit"),
+        (lambda: tw.asarray([[1], [2, 3]]), ValueError, "cannot make"),
+        (lambda: tw.asarray(["a"]), TypeError, "data type"),
+        (lambda: tw.asarray(None), TypeError, "data type"),
+        (lambda: tw.zeros((2, -1)), ValueError, "negative"),
+        (lambda: tw.zeros(2.5), TypeError, "integer"),
+        (lambda: tw.arange(0, 5, 0), ValueError, "steps of 0"),
+        (lambda: tw.reshape(tw.ones(6), (4, -1)), ValueError, "reshape"),
+        (lambda: tw.sum(tw.ones(2), axis=1), IndexError, "axis 1"),
+        (lambda: tw.max(tw.ones((0, 2)), axis=0), ValueError, "no extreme"),
+        (lambda: tw.concat([]), ValueError, "at least one"),
+        (lambda: tw.pad(tw.ones(2), 1, "mirror"), ValueError, "mode"),
+        (lambda: tw.einsum("ij,jk->il", tw.eye(2), tw.eye(2)), ValueError, "subscript"),
+        (lambda: tw.top_k(tw.ones(2), 3), ValueError, "3 of 2"),
+        (lambda: tw.linalg.inv(tw.zeros((2, 2))), ValueError, "Singular"),
+        (lambda: tw.zeros(2, device="cuda"), ValueError, "TENSORWEFT_DEVICE"),
+        (lambda: bool(tw.ones(2)), ValueError, "not one number"),
+        (lambda: in_place(tw.arange(2), 0.5), TypeError, "in place"),
+        (lambda: in_place(tw.ones(2), tw.ones((2, 2))), ValueError, "in place"),
+    ],
+)
+def test_errors_come_from_the_call_that_caused_them(call, builtin, message):
+    with pytest.raises(builtin, match=message) as caught:
+        call()
+    assert isinstance(caught.value, tw.Error)
+
+
+def test_a_device_without_doubles_says_so(webgpu_limits):
+    for call in (lambda: tw.asarray(np.zeros(3)), lambda: tw.ones(3) + np.zeros(3), lambda: tw.ones(3).astype("c16")):
+        with pytest.raises(TypeError, match=r"has no (float64|complex128)"):
+            call()
+    assert tw.asarray(np.ones(3), dtype=tw.float32).tolist() == [1, 1, 1]
+    assert list(tw.__array_namespace_info__().dtypes(kind="real floating")) == ["float32"]
+
+
+def test_importing_loads_no_model_format_and_no_driver():
+    script = "import sys, tensorweft; print(sorted({'onnx', 'wgpu', 'jinja2'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
