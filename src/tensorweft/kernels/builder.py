@@ -204,7 +204,7 @@ class Kernel:
 
     def _directives(self, code: str) -> list[str]:
         directives = ["enable f16;"] if "<f16" in code else []
-        if self.task.target.compiler == "tint" and "subgroup" in code:
+        if self.task.target.compiler == "tint" and self.task.target.subgroups and "subgroup" in code:
             directives.append("enable subgroups;")
         if "subgroup_matrix" in code:
             directives.append("enable chromium_experimental_subgroup_matrix;")
