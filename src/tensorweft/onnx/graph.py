@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,7 +13,7 @@ from tensorweft.graph.node import labelled
 from tensorweft.onnx import elements
 from tensorweft.onnx.registry import Implementation
 from tensorweft.onnx.weights import Weight
-from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.core import Tensor, node_of
 
 # A tensor, a sequence, or an optional that holds nothing.
 Value: TypeAlias = Tensor | list[Tensor] | None
@@ -37,8 +37,7 @@ class Step:
     def reads(self) -> list[str]:
         return [*filter(None, self.inputs), *(name for graph in self.subgraphs.values() for name in graph.captures)]
 
-    def apply(self, scope: dict[str, Value]) -> None:
-        inputs = [scope[name] if name else None for name in self.inputs]
+    def apply(self, inputs: Sequence[Value], scope: Mapping[str, Value]) -> list[Value]:
         closures = {
             key: Closure(graph, [scope[name] for name in graph.captures]) for key, graph in self.subgraphs.items()
         }
@@ -56,7 +55,7 @@ class Step:
             raise ModelError(f"{self.label}: has {len(self.outputs)} outputs, but gives {len(results)}")
         if any(type(value) is elements.Emulated for value in inputs):
             self._inherit_elements(inputs, results)
-        scope.update(zip(self.outputs, results, strict=False))
+        return results
 
     def _inherit_elements(self, inputs: Sequence[Value], results: list[Value]) -> None:
         """A result has an input's emulated type where the operator's schema says that they share a type."""
@@ -93,8 +92,15 @@ class Graph:
                 steps.append(step)
         scope: dict[str, Value] = {name: weight.tensor() for name, weight in self.weights.items() if name in needed}
         scope.update(given)
+        # Exporters repeat themselves, and a repeated NonZero would cost a read-back each time.
+        applied: dict[Hashable, list[Value]] = {}
         for step in reversed(steps):
-            step.apply(scope)
+            inputs = [scope[name] if name else None for name in step.inputs]
+            plain = not step.attributes and not step.subgraphs and all(type(value) is Tensor for value in inputs)
+            key = (step.function, *map(node_of, inputs)) if plain else id(step)  # type: ignore[arg-type]
+            if key not in applied:
+                applied[key] = step.apply(inputs, scope)
+            scope.update(zip(step.outputs, applied[key], strict=False))
         return [scope[name] for name in outputs]
 
 

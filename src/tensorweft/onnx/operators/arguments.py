@@ -12,6 +12,7 @@ from tensorweft.errors import DTypeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.constant import constant
 from tensorweft.graph.sym import Dim, Shape, Sym
+from tensorweft.onnx.size_arithmetic import converted
 from tensorweft.ops.arguments import as_axis
 from tensorweft.ops.indexing import Mode
 from tensorweft.tensor.core import Tensor, node_of
@@ -25,7 +26,7 @@ def sizes(value: Integers | int) -> list[Dim]:
     """Integers that may differ from run to run without a new trace."""
     if not isinstance(value, Tensor):
         return [value] if isinstance(value, int) else list(value)
-    return read_sizes(value if value.dtype.kind in "iu" else ops.astype(value, dtypes.int64))
+    return read_sizes(value if value.dtype.kind in "iu" else converted(value, dtypes.int64))
 
 
 def size(value: Tensor | int) -> Dim:

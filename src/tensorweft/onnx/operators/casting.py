@@ -7,7 +7,7 @@ from onnx import TensorProto
 from tensorweft import ops
 from tensorweft.errors import UnsupportedError
 from tensorweft.graph import dtypes
-from tensorweft.onnx import elements, narrow
+from tensorweft.onnx import elements, narrow, size_arithmetic
 from tensorweft.onnx.operators import text
 from tensorweft.onnx.registry import operator
 from tensorweft.tensor.core import Tensor, node_of
@@ -23,7 +23,7 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
     if source == elements.STRING:
         x = text.parsed(x, dtype)
     if elements.host_dtype(to) in dtypes.ALL:
-        converted = ops.astype(x, dtype)
+        converted = size_arithmetic.converted(x, dtype)
     elif dtype.kind != "f":
         converted = narrow.wrapped(x, to)
     elif to == TensorProto.FLOAT8E8M0:
