@@ -11,9 +11,9 @@ from tensorweft.tensor.core import node_of
 from tensorweft.transforms.rules import DECOMPOSITIONS, RULES
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-# Their results are integers or bools, or they have no inputs.
+# Their results are integers or bools, they have no inputs, or only the user knows their meaning.
 WITHOUT_GRADIENT = {"isnan", "isinf", "signbit", "eq", "ne", "lt", "le", "not", "and", "or", "xor", "shl", "shr"}
-WITHOUT_GRADIENT |= {"argsort", "iota", "size", "words"}
+WITHOUT_GRADIENT |= {"argsort", "iota", "size", "words", "custom"}
 
 
 def on_numpy():

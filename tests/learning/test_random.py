@@ -90,6 +90,13 @@ def test_a_compiled_function_takes_new_keys_and_sizes():
     assert tw.stats().traces == before + 1
 
 
+@pytest.mark.parametrize("draw", [random.split, random.fold_in, random.uniform, random.normal])
+def test_a_draw_is_one_dispatch(draw):
+    before = tw.stats().dispatches
+    tw.eval(draw(0, 100))
+    assert tw.stats().dispatches == before + 1
+
+
 def test_a_key_without_a_seed_is_new_in_each_run():
     draw = tw.jit(lambda: random.bits(random.key(), 6))
     assert draw().tolist() != draw().tolist()

@@ -88,19 +88,19 @@ def _threefry(source: Key, left: Node, right: Node) -> tuple[Node, Node]:
     return left, right
 
 
-def _word_pairs(source: Key, sizes: ShapeLike) -> tuple[Node, Node]:
+def _positions(sizes: ShapeLike) -> Node:
     shape = as_shape(sizes)
-    positions = build.reshape(build.cast(apply("iota", size=product(shape)), dtypes.uint32), shape)
-    return _threefry(source, _literal(0), positions)
+    return build.reshape(build.cast(apply("iota", size=product(shape)), dtypes.uint32), shape)
 
 
-def _stacked(words: tuple[Node, Node]) -> Tensor:
-    return Tensor(build.concat([build.reshape(word, (*word.shape, 1)) for word in words], words[0].ndim))
+def _word_pairs(source: Key, sizes: ShapeLike) -> tuple[Node, Node]:
+    """A counter is a stream and a position. Numbers come from stream 0, and new keys from the others."""
+    return _threefry(source, _literal(0), _positions(sizes))
 
 
 def split(key: Key, count: Dim = 2) -> Tensor:
     """`count` independent keys, one in each row."""
-    return _stacked(_word_pairs(key, count))
+    return Tensor(apply("xor", *_threefry(key, _literal(1), _positions((count, 2)))))
 
 
 def fold_in(key: Key, data: int | Tensor) -> Tensor:
@@ -108,7 +108,8 @@ def fold_in(key: Key, data: int | Tensor) -> Tensor:
     number = as_node(np.uint32(data % 2**32) if isinstance(data, int) else data)
     if number.dtype.kind not in "iu":
         raise DTypeError(f"only integers can be folded into a key, not {number.dtype}")
-    return _stacked(_threefry(key, _literal(1), build.cast(number, dtypes.uint32)))
+    counters = build.reshape(build.cast(number, dtypes.uint32), (*number.shape, 1))
+    return Tensor(apply("xor", *_threefry(key, build.binary("add", _positions(2), 2), counters)))
 
 
 def bits(key: Key, shape: ShapeLike = ()) -> Tensor:
