@@ -25,6 +25,11 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Node.js fetches these two on first use.
+lint-web:
+	npx --yes @biomejs/biome@2.6.11 ci
+	npx --yes --package typescript@7.1.2 tsc --project src/tensorweft/web/assets
+
 check-install: $(VENV)/has-test
 	scripts/with-system vulkan $(BIN)/python scripts/check_install.py
 

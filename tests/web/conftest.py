@@ -1,0 +1,36 @@
+import functools
+import http.server
+import shutil
+import threading
+
+import pytest
+from web.chromium import FLAGS, Site
+
+
+class QuietHandler(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    assert program, "these tests need Chromium; `make test-browser` provides it"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=[*FLAGS, "--enable-unsafe-webgpu"])
+
+
+@pytest.fixture
+def site(browser, tmp_path):
+    handler = functools.partial(QuietHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, browser.new_page() as page:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        complaints = []
+        page.on("console", lambda message: complaints.append(message.text) if message.type == "warning" else None)
+        page.on("pageerror", complaints.append)
+        page.set_default_timeout(240_000)
+        yield Site(page, tmp_path, f"http://127.0.0.1:{server.server_port}")
+        server.shutdown()
+    assert not complaints

@@ -1,0 +1,156 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from web.chromium import assert_close, decoded, encoded
+from web.encoder import LONGEST, encoder
+
+import tensorweft as tw
+from tensorweft.gpu.target import Target
+from tensorweft.web import exporting
+
+pytestmark = pytest.mark.browser
+IDS = "{ids: {data: new BigInt64Array(6), shape: [2, 3]}}"
+
+
+@pytest.fixture
+def loaded(site):
+    tw.web.export(encoder(), site.folder / "bundle")
+    site.load()
+    return site
+
+
+def ids(*shape):
+    return {"ids": np.random.default_rng(shape).integers(0, 50, shape)}
+
+
+def assert_right(outputs, feeds):
+    states, best = onnxruntime.InferenceSession(encoder()).run(None, feeds)
+    assert_close(outputs["states"], states)
+    assert_close(outputs["best"], best)
+
+
+def test_every_size_matches_onnxruntime(loaded):
+    for shape in [(1, 7), (3, LONGEST), (1, 1), (70, 2), (1, 7)]:
+        assert_right(loaded.run(ids(*shape)), ids(*shape))
+    assert loaded.run(ids(0, 5))["states"].shape == (0, 5, 16)
+
+
+def test_overlapping_runs_keep_to_their_own_inputs(loaded):
+    feeds = [ids(1, 9), ids(4, 30), ids(1, 9 + 1), ids(2, 2)]
+    script = """async (all) => {
+        const feeds = all.map(decode), runs = feeds.map((one) => model.run(one));
+        for (const one of feeds) one.ids.data.fill(0n);
+        return (await Promise.all(runs)).map(encode);
+    }"""
+    for outputs, given in zip(loaded.page.evaluate(script, [encoded(one) for one in feeds]), feeds, strict=True):
+        assert_right(decoded(outputs), given)
+
+
+def test_mistakes_are_named_and_the_model_runs_on(loaded):
+    mistakes = {
+        "{}": 'input "ids" is missing',
+        f"{{...{IDS}, mask: 1}}": 'no input "mask"',
+        "{ids: new BigInt64Array(6)}": "must be {data, shape}",
+        "{ids: {data: new Int32Array(6), shape: [2, 3]}}": "must hold int64, in a BigInt64Array",
+        "{ids: {data: new BigInt64Array(6), shape: [6]}}": "must have the shape [6,length]",
+        "{ids: {data: new BigInt64Array(5), shape: [2, 3]}}": "5 elements",
+        "{ids: {data: BigInt64Array.of(50n), shape: [1, 1]}}": "out of range",
+        f"{{ids: {{data: new BigInt64Array({LONGEST + 1}), shape: [1, {LONGEST + 1}]}}}}": "add_positions",
+        "{ids: {data: new BigInt64Array(4e6), shape: [1e6, 4]}}": "over 128 MiB",
+    }
+    for feeds, cause in mistakes.items():
+        assert cause in loaded.error_of(f"model.run({feeds})")
+    assert_right(loaded.run(ids(2, 3)), ids(2, 3))
+    assert "disposed" in loaded.error_of(f"(model.dispose(), model.run({IDS}))")
+
+
+def test_progress_own_device_and_gpu_buffers(site):
+    scale = np.arange(1, 2001, dtype=np.float32)
+    tw.web.export(lambda x: x * tw.asarray(scale), site.folder, inputs={"x": scale}, axes={"x": [None]})
+    script = """async (feeds) => {
+        const { load, formatVersion } = await import("./model.js");
+        const device = await (await navigator.gpu.requestAdapter()).requestDevice(), progress = [];
+        const first = await load({ device, onProgress: (report) => progress.push(report) });
+        const { output } = await first.run(decode(feeds), { output: "gpu" });
+        await first.run(decode(feeds));
+        first.dispose();
+        const second = await load({ device });
+        return [formatVersion, progress, output.data instanceof GPUBuffer, encode(await second.run({ x: output }))];
+    }"""
+    version, progress, was_buffer, outputs = site.page.evaluate(script, encoded({"x": scale}))
+    assert (version, was_buffer, progress[0]["loaded"]) == (1, True, 0)
+    assert progress[-1]["loaded"] == progress[-1]["total"] == next(site.folder.glob("*.safetensors")).stat().st_size
+    assert_close(decoded(outputs)["output"], scale**3)
+
+
+def test_every_dtype_crosses_at_odd_lengths(site):
+    names = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32"]
+    feeds = {name: np.array([1, 0, 100]).astype(name) for name in names} | {"int64": np.int64([2**62 + 1, -1, 0])}
+
+    def function(*arrays):
+        return {
+            "same": arrays[1],
+            "scalar": tw.asarray(np.int32(7)),
+            **dict(zip(names, map(tw.flip, arrays), strict=True)),
+        }
+
+    tw.web.export(function, site.folder / "bundle", inputs=feeds, axes={name: ["n"] for name in names})
+    site.load()
+    outputs = site.run(feeds)
+    for name, expected in {"same": feeds["int8"], "scalar": 7, **{name: feeds[name][::-1] for name in names}}.items():
+        np.testing.assert_array_equal(outputs[name], expected)
+        assert name not in names[1:] or outputs[name].dtype == name
+
+
+def test_tensors_that_span_several_bindings(site, monkeypatch):
+    monkeypatch.setattr(exporting, "TARGET", Target(binding_bytes=4096))
+    x, table = np.random.default_rng(0).standard_normal((2, 1500), np.float32)
+    tw.web.export(lambda x: tw.flip(x) + tw.asarray(table), site.folder / "bundle", inputs={"x": x}, axes={"x": [None]})
+    site.load()
+    assert_close(site.run({"x": x})["output"], x[::-1] + table)
+
+
+def test_more_workgroups_than_one_dimension_holds(site):
+    count = 65536 * 256 * 4 + 5
+
+    def function(x):
+        return tw.astype(tw.arange(count, dtype=tw.int32) % 251 + x, tw.uint8)
+
+    tw.web.export(function, site.folder / "bundle", inputs={"x": np.int32(0)})
+    site.load()
+    script = """async () => {
+        const { data } = (await model.run({ x: { data: Int32Array.of(2), shape: [] } })).output;
+        return [data.length, data.findIndex((value, at) => value !== (at % 251) + 2)];
+    }"""
+    assert site.page.evaluate(script) == [count, -1]
+
+
+def test_missing_and_cut_weights_are_reported(site):
+    tw.web.export(encoder(), site.folder)
+    (shard,) = site.folder.glob("*.safetensors")
+    shard.write_bytes(shard.read_bytes()[:-8])
+    assert "is damaged" in site.error_of("(await import('./model.js')).load()")
+    shard.unlink()
+    assert "status 404" in site.error_of("(await import('./model.js')).load()")
+
+
+def test_the_page_runs_the_model_and_shows_names_as_text(site):
+    name = '</script><img src=x onerror="document.title=1">`${0}\u2028'
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 17]>
+        g (float[n, 2] x) => (float[n, 2] __proto__) { __proto__ = Abs(x) }""")
+    model.graph.input[0].name = model.graph.node[0].input[0] = name
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    tw.web.export(model, site.folder)
+    site.page.goto(site.address)
+    site.page.get_by_text("Median of").wait_for()
+    assert site.page.locator("#inputs td").first.text_content() == name
+    assert site.page.locator("#outputs td").all_text_contents()[:3] == ["__proto__", "float32", "[1, 2]"]
+    assert site.page.locator("img").count() == 0
+
+
+def test_a_browser_without_webgpu_gets_a_plain_message(site):
+    tw.web.export(encoder(), site.folder)
+    site.page.add_init_script("delete Navigator.prototype.gpu")
+    site.page.goto(site.address)
+    assert "needs WebGPU" in site.page.locator("#status.error").text_content()
