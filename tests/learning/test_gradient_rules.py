@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from learning.gradient_cases import CASES, primitive, scattered
+from learning.gradient_cases import CASES, Case, as_complex, primitive, scattered
 
 import tensorweft as tw
 from tensorweft.graph.node import PRIMITIVES, topological
@@ -94,6 +94,33 @@ def test_float32_on_the_device(case):
     for found, wanted in zip(gradients(case.loss, inputs), expected, strict=True):
         assert found.dtype == np.float32
         np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4 * max(np.abs(wanted).max(), 1))
+
+
+def hermitian(a):
+    return a @ tw.conj(a).mT + tw.eye(3, dtype=a.dtype)
+
+
+FACTORISATIONS = {
+    "inv": tw.linalg.inv,
+    "solve": lambda a: tw.linalg.solve(a[:1], a[..., :2] ** 2),
+    "solve for a vector": lambda a: tw.linalg.solve(a, a[0, 0]),
+    "det": tw.linalg.det,
+    "slogdet": lambda a: sum(tw.linalg.slogdet(a)),
+    "cholesky": lambda a: tw.linalg.cholesky(hermitian(a)),
+    "upper cholesky": lambda a: tw.linalg.cholesky(hermitian(a), upper=True),
+    "eigenvalues": lambda a: tw.linalg.eigvalsh(hermitian(a)) * tw.linalg.eigh(hermitian(a)).eigenvalues,
+    "singular values": lambda a: tw.linalg.svdvals(a[:, :2]) * tw.linalg.svd(a[:, 1:]).S,
+}
+
+
+@pytest.mark.parametrize("name", FACTORISATIONS)
+@pytest.mark.parametrize("matrices", [tw.add, as_complex], ids=["real", "complex"])
+def test_factorisations(name, matrices):
+    case = Case(name, lambda a, b: FACTORISATIONS[name](matrices(a, b) + 2 * tw.eye(3)), ((2, 3, 3),) * 2, -0.5, 0.5)
+    test_first_order(case)
+    test_symbolic_sizes_give_the_same_gradient(case)
+    if "values" not in name:  # their gradients hold the vectors, which have none
+        test_second_order(case)
 
 
 @pytest.mark.parametrize(

@@ -20,10 +20,12 @@ from tensorweft.onnx.graph import RANDOM_STATE
 from tensorweft.onnx.layouts import Layout, flatten, unflatten
 from tensorweft.onnx.loading import ModelSource, load
 from tensorweft.onnx.ports import Input, ValueInfo
+from tensorweft.ops.evaluation import nodes_in
 from tensorweft.runtime import tuning
 from tensorweft.runtime.arrays import Array, leaf, to_host
 from tensorweft.runtime.devices import default_device, using
 from tensorweft.runtime.function import Function
+from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
 
 
@@ -80,7 +82,10 @@ class InferenceSession:
 
     def run_on_device(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """Like `run`, but the outputs are Tensors that stay on the device, ready to be fed again."""
-        return self._call(output_names, input_feed, _as_tensor)
+        outputs = self._call(output_names, input_feed, _as_tensor)
+        if pending.is_keeping_graphs():  # so that `grad` raises, and does not take the outputs for constants
+            pending.keep_call("an ONNX model", list(nodes_in(input_feed)), list(nodes_in(outputs)))
+        return outputs
 
     def tune(self, input_feed: Mapping[str, Any]) -> None:
         """Measure kernel variants for inputs of these sizes now. The winners are kept on disk."""

@@ -11,15 +11,15 @@ from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
 
 
-def _nodes_in(value: Any) -> Iterator[Node]:
+def nodes_in(value: Any) -> Iterator[Node]:
     if isinstance(value, Tensor):
         yield node_of(value)
     elif isinstance(value, list | tuple | Mapping):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _nodes_in(item)
+            yield from nodes_in(item)
 
 
 def eval(*tensors: Any) -> None:
     """Computes tensors, also inside lists, tuples and dicts, in one program and without reading them."""
     if current_tracer() is None:
-        pending.values(list(_nodes_in(tensors)))
+        pending.values(list(nodes_in(tensors)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import ref
 
 import numpy as np
@@ -24,13 +24,21 @@ _MAX_RETAINED_BYTES = 512 << 20
 _MAX_PINNED_ELEMENTS = 4096
 
 
+class Call(NamedTuple):
+    """Where a leaf came from that was computed outside the graph."""
+
+    name: str
+    result: int
+    inputs: Sequence[Node]
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.tensors: list[ref[Any]] = []  # made in this thread, and perhaps not computed yet
         self.prune_at = 1024
         self.new_bytes = 0
         self.keeping = 0
-        self.calls: dict[Node, tuple[str, Sequence[Node]]] = {}
+        self.calls: dict[Node, Call] = {}
 
 
 _state = _ThreadState()
@@ -95,10 +103,11 @@ def is_keeping_graphs() -> bool:
 def keep_call(name: str, inputs: Sequence[Node], results: Sequence[Node]) -> None:
     """While graphs are kept, remember what the leaves `results` were computed from outside the graph."""
     if _state.keeping:
-        _state.calls.update(dict.fromkeys(results, (name, inputs)))
+        _state.calls.update({node: Call(name, at, inputs) for at, node in enumerate(results)})
 
 
-def kept_calls() -> Mapping[Node, tuple[str, Sequence[Node]]]:
+def kept_calls() -> Mapping[Node, Call]:
+    """By result, oldest first."""
     return _state.calls
 
 

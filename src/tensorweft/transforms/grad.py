@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from weakref import WeakSet
 
@@ -17,7 +17,9 @@ from tensorweft.ops.arguments import as_node
 from tensorweft.runtime.tracing import current_tracer
 from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.tensor.pending import Call
 from tensorweft.transforms.rules import DECOMPOSITIONS, RULES
+from tensorweft.transforms.rules.linalg import CALL_RULES
 from tensorweft.transforms.trees import flatten, unflatten
 
 _stopped: WeakSet[Node] = WeakSet()
@@ -35,62 +37,52 @@ def stop_gradient(x: Tensor) -> Tensor:
     return Tensor(node)
 
 
-def _dependents(output: Node, sources: Sequence[Node]) -> list[Node]:
-    """The nodes behind `output` that vary smoothly with `sources`, inputs first."""
-    varying, found = set(sources), []
-    for node in topological([output], varying.copy().__contains__):
-        if node in varying or node.dtype.kind not in "fc" or node in _stopped:
-            continue
-        if any(source in varying for source in node.inputs):
-            varying.add(node)
-            found.append(node)
+def _dependents(output: Node, sources: Sequence[Node], calls: Mapping[Node, Call]) -> dict[Node, Sequence[Node]]:
+    """The nodes that vary smoothly with `sources`, each with its inputs and after them.
+
+    A value that came back from the host is a leaf, and only `calls` knows what it depends on.
+    """
+    roots = [node for result, call in calls.items() for node in (*call.inputs, result)]
+    found: dict[Node, Sequence[Node]] = dict.fromkeys(sources, ())
+    for node in topological([*roots, output], found.__contains__):
+        inputs = calls[node].inputs if node in calls else node.inputs
+        if node.dtype.kind in "fc" and node not in _stopped and any(source in found for source in inputs):
+            found.setdefault(node, inputs)
     return found
-
-
-def _refuse_host_calls(output: Node, sources: Sequence[Node]) -> None:
-    """A value that came back from the host looks like a constant, and would silently have no gradient."""
-    calls = pending.kept_calls()
-    if not calls:
-        return
-    for node in topological([output], lambda node: node in _stopped or node in sources or node.dtype.kind not in "fc"):
-        if node in calls and node.dtype.kind in "fc":
-            name, inputs = calls[node]
-            for argument in inputs:
-                if argument in sources or _dependents(argument, sources)[-1:] == [argument]:
-                    raise UnsupportedError(f"{name} has no gradient; wrap its input or result in `stop_gradient`")
-                _refuse_host_calls(argument, sources)
 
 
 def _fitted(cotangent: Node, source: Node) -> Node:
     """Sum `cotangent` over the axes along which `source` was broadcast."""
     added = cotangent.ndim - source.ndim
-    ones = [axis for axis, size in enumerate(source.shape, added) if same(size, 1)]
+    ones = [axis for axis, size in enumerate(source.shape, added) if same(size, 1) or size != cotangent.shape[axis]]
     return build.reshape(build.reduce(cotangent, "add", [*range(added), *ones]), source.shape)
 
 
-def _input_cotangents(node: Node, cotangent: Node, wanted: list[int]) -> Sequence[Node | None]:
+def _input_cotangents(node: Node, call: Call | None, cotangent: Node, wanted: list[int]) -> Sequence[Node | None]:
+    if call and (call_rule := CALL_RULES.get((call.name, call.result))):
+        return [node_of(call_rule(Tensor(cotangent), at, *map(Tensor, (node, *call.inputs)))) for at in wanted]
     if node.op in RULES:
         return [RULES[node.op](node, cotangent, position) for position in wanted]
-    decompose = DECOMPOSITIONS.get(node.op) or PRIMITIVES[node.op].decompose
+    decompose = None if call else DECOMPOSITIONS.get(node.op) or PRIMITIVES[node.op].decompose
     if decompose is None:
-        raise UnsupportedError(f"{node.label or node.op} has no gradient")
+        name = call.name if call else node.label or node.op
+        raise UnsupportedError(f"{name} has no gradient; `stop_gradient` makes its result a constant")
     inputs = [_alias(source) for source in node.inputs]
-    return _pull_back(decompose(*inputs, **node.attrs), cotangent, [inputs[position] for position in wanted])
+    return _pull_back(decompose(*inputs, **node.attrs), cotangent, [inputs[position] for position in wanted], {})
 
 
-def _pull_back(output: Node, cotangent: Node, sources: Sequence[Node]) -> list[Node | None]:
+def _pull_back(output: Node, cotangent: Node, sources: Sequence[Node], calls: Mapping[Node, Call]) -> list[Node | None]:
     """The cotangents of `sources`, or None for those that do not affect `output`."""
-    order = _dependents(output, sources)
-    varying = {*sources, *order}
+    varying = _dependents(output, sources, calls)
     cotangents = {output: cotangent}
-    for node in reversed(order):
-        if node not in cotangents:
+    for node, inputs in reversed(varying.items()):
+        if node not in cotangents or not inputs:
             continue
-        wanted = [position for position, source in enumerate(node.inputs) if source in varying]
+        wanted = [position for position, source in enumerate(inputs) if source in varying]
         with labelled(node.label and f"gradient of {node.label}"):
-            for position, part in zip(wanted, _input_cotangents(node, cotangents.pop(node), wanted), strict=True):
+            parts = _input_cotangents(node, calls.get(node), cotangents.pop(node), wanted)
+            for source, part in zip((inputs[position] for position in wanted), parts, strict=True):
                 if part is not None:
-                    source = node.inputs[position]
                     part = _fitted(part, source)
                     cotangents[source] = apply("add", cotangents[source], part) if source in cotangents else part
     return [cotangents.get(source) for source in sources]
@@ -150,8 +142,7 @@ def value_and_grad(
             watched = unflatten(structure, _in_place_of(leaves, sources))
             result = function(*(watched.get(at, x) for at, x in enumerate(args)), **kwargs)
             output = _objective(result, has_aux)
-            _refuse_host_calls(output, sources)
-            found = _pull_back(output, build.number(1, output.dtype), sources)
+            found = _pull_back(output, build.number(1, output.dtype), sources, pending.kept_calls())
             nodes = [node or build.full(x.shape, 0, x.dtype) for node, x in zip(found, sources, strict=True)]
             gradients = unflatten(structure, _in_place_of(leaves, nodes))
         if outermost:

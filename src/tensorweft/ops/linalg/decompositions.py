@@ -59,7 +59,8 @@ def _lapack(name: str, *operands: Node, **options: Any) -> list[Tensor]:
 
 def cholesky(x: Operand, /, *, upper: bool = False) -> Tensor:
     """The lower, or upper, triangular factor of positive definite matrices."""
-    return _lapack("cholesky", as_matrices(x, square=True), upper=upper)[0]
+    matrices = as_matrices(x, square=True)
+    return _lapack("cholesky", build.swap_last(matrices))[0].mT if upper else _lapack("cholesky", matrices)[0]
 
 
 def det(x: Operand, /) -> Tensor:

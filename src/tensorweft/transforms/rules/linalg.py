@@ -1,0 +1,65 @@
+"""Gradients of the factorisations that run on the host, by the name of their call.
+
+These rules take the cotangent of one result, the position of an input, that result, and the call's inputs.
+Where a function needs a Hermitian matrix, its gradient is Hermitian too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensorweft.ops import conj, eye, linalg, real, tril
+from tensorweft.tensor.core import Tensor
+
+
+def _adjoint(x: Tensor) -> Tensor:
+    return conj(x).mT
+
+
+def _solve(g: Tensor, position: int, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    is_vector = b.ndim == 1
+    g, x = (g[..., None], x[..., None]) if is_vector else (g, x)
+    right_side = linalg.solve(_adjoint(a), g)
+    if position == 0:
+        return -right_side @ _adjoint(x)
+    return right_side[..., 0] if is_vector else right_side
+
+
+def _through_log_determinant(g: Tensor, a: Tensor) -> Tensor:
+    return g[..., None, None] * _adjoint(linalg.inv(a))
+
+
+def _sign_of_determinant(g: Tensor, _: int, sign: Tensor, a: Tensor) -> Tensor:
+    relative = g * conj(sign)
+    return _through_log_determinant(relative - real(relative), a)
+
+
+def _cholesky(g: Tensor, _: int, factor: Tensor, a: Tensor) -> Tensor:
+    inverse, projected = linalg.inv(factor), tril(_adjoint(factor) @ tril(g))
+    halved_diagonal = projected * (1 - 0.5 * eye(a.shape[-1], dtype=a.dtype))
+    return _adjoint(inverse) @ (0.5 * (halved_diagonal + _adjoint(halved_diagonal))) @ inverse
+
+
+def _eigenvalues(g: Tensor, _: int, values: Tensor, a: Tensor) -> Tensor:
+    vectors = linalg.eigh(a).eigenvectors
+    return (vectors * g[..., None, :]) @ _adjoint(vectors)
+
+
+def _singular_values(g: Tensor, _: int, values: Tensor, a: Tensor) -> Tensor:
+    left, _values, right = linalg.svd(a, full_matrices=False)
+    return (left * g[..., None, :]) @ right
+
+
+# By the name of the call and the position of the result.
+CALL_RULES: dict[tuple[str, int], Callable[..., Tensor]] = {
+    ("linalg.inv", 0): lambda g, position, inverse, a: -_adjoint(inverse) @ g @ _adjoint(inverse),
+    ("linalg.solve", 0): _solve,
+    ("linalg.det", 0): lambda g, position, determinant, a: _through_log_determinant(g * conj(determinant), a),
+    ("linalg.slogdet", 0): _sign_of_determinant,
+    ("linalg.slogdet", 1): lambda g, position, logarithm, a: _through_log_determinant(g, a),
+    ("linalg.cholesky", 0): _cholesky,
+    ("linalg.eigvalsh", 0): _eigenvalues,
+    ("linalg.eigh", 0): _eigenvalues,
+    ("linalg.svdvals", 0): _singular_values,
+    ("linalg.svd", 1): _singular_values,
+}
