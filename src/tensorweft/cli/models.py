@@ -53,7 +53,11 @@ def shapes_of(arrays: Mapping[str, HostArray]) -> dict[str, tuple[int, ...]]:
 
 
 def read_model(model: str) -> Model:
+    file = locate(model)
+    if file.suffix.lower() == ".json":
+        from tensorweft.cli import tfjs_file
+
+        return tfjs_file.read(file)
     from tensorweft.cli import onnx_file
 
-    file = locate(model)
     return onnx_file.read(file)

@@ -1,0 +1,61 @@
+"""Calls the short functions that give kernels, operators and layers their meaning."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from tensorweft.errors import Error
+from tensorweft.graph.node import labelled
+
+Implementation = Callable[..., Any]
+_Decorated = TypeVar("_Decorated", bound=Implementation)
+# What Python raises when a function meets inputs or settings that break its contract.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class Table(dict[str, Implementation]):
+    def define(self, *names: str) -> Callable[[_Decorated], _Decorated]:
+        def register(function: _Decorated) -> _Decorated:
+            self.update(dict.fromkeys(names, function))
+            return function
+
+        return register
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+
+
+@functools.lru_cache(1024)
+def _keywords(function: Implementation) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+
+
+def named(function: Implementation, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `settings` that `function` has a parameter for. As in TF.js, others are ignored."""
+    return {name: settings[name] for name in _keywords(function) if name in settings}
+
+
+def call(function: Implementation, inputs: Sequence[Any], settings: Mapping[str, Any]) -> list[Any]:
+    results = function(*inputs, **named(function, settings))
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+@contextmanager
+def blaming(label: str, fault: type[Error]) -> Iterator[None]:
+    """Name the work inside in profiles and errors. Python's own exceptions become `fault`."""
+    try:
+        with labelled(label):
+            yield
+    except Error as error:
+        if str(error).startswith(label):
+            raise
+        raise type(error)(f"{label}: {error}") from error
+    except MALFORMED as error:
+        raise fault(f"{label}: invalid inputs or settings ({error})") from error

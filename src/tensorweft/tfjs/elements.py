@@ -1,0 +1,55 @@
+"""TF.js's five data types. Strings are uint32 numbers on the device, a type that TF.js has no other use for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorweft.errors import ArgumentError, DTypeError
+from tensorweft.graph import dtypes
+from tensorweft.graph.dtypes import DType, HostArray
+from tensorweft.tensor.strings import current_strings
+
+STRING = dtypes.uint32
+_BY_NAME = {
+    "bool": dtypes.bool_,
+    "int32": dtypes.int32,
+    "float32": dtypes.float32,
+    "complex64": dtypes.complex64,
+    "string": STRING,
+}
+_BY_KIND = {"b": "bool", "i": "int32", "u": "int32", "f": "float32", "c": "complex64"}
+
+
+def named(name: str) -> DType:
+    if name not in _BY_NAME:
+        raise DTypeError(f"the data type must be one of {', '.join(_BY_NAME)}, not {name!r}")
+    return _BY_NAME[name]
+
+
+def nearest_name(dtype: DType) -> str:
+    """The TF.js type that stands for one of NumPy's."""
+    if dtype.kind not in (*_BY_KIND, *"OSTU"):
+        raise DTypeError(f"TF.js has nothing like the data type {dtype}")
+    return _BY_KIND.get(dtype.kind, "string")
+
+
+def host_array(data: Any) -> HostArray:
+    try:
+        return np.asarray(data)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"this is not an array: {error}") from None
+
+
+def encoded(strings: HostArray) -> HostArray:
+    """Bytes that are not UTF-8 survive as surrogates."""
+    texts = [item.decode(errors="surrogateescape") if isinstance(item, bytes) else item for item in strings.flat]
+    if not all(isinstance(text, str) for text in texts):
+        raise DTypeError("an array of objects must hold strings")
+    return current_strings().encode(np.array(texts, object).reshape(strings.shape)).astype(STRING)
+
+
+def decoded(array: HostArray) -> HostArray:
+    """`array` as users see it."""
+    return current_strings().decode(array) if array.dtype == STRING else array

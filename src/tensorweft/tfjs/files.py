@@ -1,0 +1,129 @@
+"""Reads a `model.json` and the weight shards that it lists."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorweft.errors import Error, MissingFileError, ModelError, UnsupportedError
+from tensorweft.graph.constant import constant
+from tensorweft.graph.dtypes import DType, HostArray
+from tensorweft.graph.node import Node
+from tensorweft.tensor.core import Tensor
+from tensorweft.tfjs import elements
+from tensorweft.tfjs.calls import MALFORMED
+
+Json = Mapping[str, Any]
+_QUANTIZED = ("float16", "uint8", "uint16")
+_LENGTH_BYTES = 4
+
+
+class ModelFile:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path) / "model.json" if Path(path).is_dir() else Path(path)
+        try:
+            self.content: Json = json.loads(self.path.read_bytes())
+        except OSError as error:
+            raise MissingFileError(f"cannot read the model {self.path}: {error.strerror}") from None
+        except (ValueError, RecursionError) as error:
+            raise ModelError(f"{self.path} is not a TF.js model, which is a JSON file: {error}") from None
+        if not isinstance(self.content, dict) or not isinstance(self.content.get("modelTopology"), dict):
+            raise ModelError(f"{self.path} is not a TF.js model: it has no modelTopology")
+        self.topology: Json = self.content["modelTopology"]
+        # Older files have no "format" field.
+        self.is_graph = "node" in self.topology
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Reports a missing field, or one of the wrong kind, as damage to the file."""
+        try:
+            yield
+        except Error:
+            raise
+        except MALFORMED as error:
+            raise ModelError(f"{self.path} is damaged ({type(error).__name__}: {error})") from error
+
+    @property
+    def groups(self) -> list[Json]:
+        return self.content.get("weightsManifest") or []
+
+    def weights(self) -> dict[str, Node]:
+        found = {}
+        for group in self.groups:
+            shards = [self._shard(name) for name in group["paths"]]
+            data, start = memoryview(b"".join(shards)), 0
+            for entry in group["weights"]:
+                array, length = _decoded(entry, data[start:])
+                if array is None:
+                    culprit = self._shortest(group["paths"], shards)
+                    raise ModelError(f"the shard {culprit} is too short: the data ends within weight {entry['name']!r}")
+                found[entry["name"]], start = constant(array.reshape(entry["shape"])), start + length
+        return found
+
+    def _shard(self, name: str) -> bytes:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise ModelError(f"the shard {name!r} lies outside the model's folder")
+        try:
+            return (self.path.parent / name).read_bytes()
+        except OSError as error:
+            raise MissingFileError(f"cannot read the shard {self.path.parent / name}: {error.strerror}") from None
+
+    def _shortest(self, names: list[str], shards: list[bytes]) -> Path:
+        """The shard to blame for missing data. All but the last are written equally long."""
+        if not shards:
+            return self.path
+        longest = max(map(len, shards))
+        short = (name for name, shard in zip(names, shards, strict=True) if len(shard) < longest)
+        return self.path.parent / next(short, names[-1])
+
+
+def tensor_of(weight: Node) -> Tensor:
+    """On a node of its own, since eager evaluation moves a node's data to the device."""
+    return Tensor(Node(weight.op, (), {}, weight.shape, weight.dtype, weight.data))
+
+
+def stored_dtype(entry: Json) -> DType:
+    if "quantization" not in entry:
+        return elements.named(entry["dtype"])
+    name: str = entry["quantization"]["dtype"]
+    if name not in _QUANTIZED:
+        raise UnsupportedError(
+            f"weight {entry['name']!r} is quantised to {name}, not to one of {', '.join(_QUANTIZED)}"
+        )
+    return np.dtype(name)
+
+
+def _decoded(entry: Json, data: memoryview) -> tuple[HostArray | None, int]:
+    """The elements of the weight at the start of `data`, or None if they are not all there, and their bytes."""
+    if not all(isinstance(size, int) and size >= 0 for size in entry["shape"]):
+        raise ModelError(f"weight {entry['name']!r} has the impossible shape {entry['shape']}")
+    count = math.prod(entry["shape"])
+    if entry["dtype"] == "string":
+        return _strings(count, data)
+    dtype, stored = elements.named(entry["dtype"]), stored_dtype(entry)
+    length = count * stored.itemsize
+    if length > len(data):
+        return None, length
+    values = np.frombuffer(data, stored, count)
+    if "quantization" in entry and stored.kind == "u":
+        values = values * float(entry["quantization"]["scale"]) + float(entry["quantization"]["min"])
+        values = np.floor(values + 0.5) if dtype.kind == "i" else values
+    return values.astype(dtype), length
+
+
+def _strings(count: int, data: memoryview) -> tuple[HostArray | None, int]:
+    strings, end = [], 0
+    for _ in range(count):
+        start = end + _LENGTH_BYTES
+        end = start + int.from_bytes(data[end:start], "little")
+        if end > len(data):
+            return None, end
+        strings.append(bytes(data[start:end]))
+    return elements.encoded(np.array(strings, object)), end

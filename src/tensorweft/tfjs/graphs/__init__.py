@@ -1,0 +1,1 @@
+"""Graph models: TensorFlow graphs as the TF.js converter writes them."""

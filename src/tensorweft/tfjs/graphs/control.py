@@ -1,0 +1,87 @@
+"""Branches, loops and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from tensorweft import ops
+from tensorweft.tensor.core import Tensor
+from tensorweft.tfjs.graphs.evaluation import Subgraph, Value
+from tensorweft.tfjs.graphs.lists import Form, TensorList
+from tensorweft.tfjs.graphs.registry import operator
+from tensorweft.transforms.control import Turn, branch, loop
+from tensorweft.transforms.routine import Bundle
+
+_TENSOR = "tensor"
+
+
+def _bundled(values: Sequence[Value]) -> Bundle:
+    """The tensors in `values`. What is neither a tensor nor a list, such as a table, travels in the layout."""
+    tensors: list[Tensor] = []
+    layout: list[Value] = []
+    for value in values:
+        if isinstance(value, TensorList):
+            tensors += value.tensors
+            layout.append(value.form)
+        elif isinstance(value, Tensor):
+            tensors.append(value)
+            layout.append(_TENSOR)
+        else:
+            layout.append(value)
+    return Bundle(tensors, tuple(layout))
+
+
+def _values(tensors: Sequence[Tensor], layout: object) -> list[Value]:
+    remaining = iter(tensors)
+    return [
+        TensorList.of(entry, remaining) if isinstance(entry, Form) else next(remaining) if entry == _TENSOR else entry
+        for entry in cast(tuple[Any, ...], layout)
+    ]
+
+
+def _truth(condition: Tensor) -> Tensor:
+    return condition.reshape(condition.size)[0].astype(ops.bool)
+
+
+@operator("Switch")
+def switch(data: Value, predicate: Tensor) -> list[Value]:
+    """The trace follows one side, and a run that takes the other gets a trace of its own."""
+    return [None, data] if _truth(predicate) else [data, None]
+
+
+@operator("If", "StatelessIf")
+def if_(condition: Tensor, *operands: Value, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
+    tensors, layout = _bundled(operands)
+    on_true, on_false = (
+        lambda given, function=function: _bundled(function(_values(given, layout)))
+        for function in (then_branch, else_branch)
+    )
+    return _values(*branch(_truth(condition), on_true, on_false, tensors))
+
+
+@operator("While", "StatelessWhile")
+def while_(*initial: Value, cond: Subgraph, body: Subgraph) -> list[Value]:
+    # Values that the body hands back unchanged are captured instead, so that weights stay constants.
+    is_fixed = [body.passes_through(at) for at in range(len(initial))]
+
+    def part(values: Sequence[Value], fixed: bool) -> Bundle:
+        return _bundled([value for value, own in zip(values, is_fixed, strict=True) if own == fixed])
+
+    captured = part(initial, True)
+
+    def whole(state: Bundle, outer: Sequence[Tensor]) -> list[Value]:
+        parts = {False: iter(_values(*state)), True: iter(_values(outer, captured.layout))}
+        return [next(parts[fixed]) for fixed in is_fixed]
+
+    def turn(_: Tensor, state: Bundle, outer: list[Tensor]) -> Turn:
+        after = body(whole(state, outer))
+        return Turn(part(after, False), proceed=_truth(cond(after)[0]))
+
+    final, _ = loop(turn, part(initial, False), captured.tensors, proceed=_truth(cond(initial)[0]))
+    return whole(final, captured.tensors)
+
+
+@operator("PartitionedCall", "StatefulPartitionedCall")
+def partitioned_call(*operands: Value, f: Subgraph) -> list[Value]:
+    return f(operands)

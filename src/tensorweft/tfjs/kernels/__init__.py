@@ -1,0 +1,60 @@
+"""The kernels of TF.js's GPU back ends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweft import ops
+from tensorweft.errors import ArgumentError, UnsupportedError
+from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.strings import StringTable
+from tensorweft.tfjs import elements
+from tensorweft.tfjs.calls import blaming, call, snake_case
+from tensorweft.tfjs.kernels import (  # noqa: F401  (they fill the table)
+    arithmetic,
+    convolution,
+    creation,
+    images,
+    indexing,
+    pooling,
+    ragged,
+    reduction,
+    shapes,
+    sparse,
+    text,
+)
+from tensorweft.tfjs.kernels.registry import KERNELS
+
+
+def kernel_names() -> list[str]:
+    """The names that `run_kernel` knows."""
+    return sorted(KERNELS)
+
+
+def run_kernel(
+    name: str, inputs: Mapping[str, Any] | Sequence[Any] | None = None, attrs: Mapping[str, Any] | None = None
+) -> list[Any]:
+    """The results of a TF.js kernel: Tensors, or NumPy arrays of `str` where they are strings.
+
+    `inputs` maps TF.js's names to arrays or Tensors, or lists them for Concat and the like.
+    """
+    if name not in KERNELS:
+        raise UnsupportedError(f"TF.js has no GPU kernel named {name!r}")
+    with StringTable().extended(), blaming(name, ArgumentError):
+        settings = {snake_case(key): value for key, value in (attrs or {}).items() if value is not None}
+        if isinstance(inputs, Mapping):
+            settings |= {snake_case(key): _operand(value) for key, value in inputs.items() if value is not None}
+        listed = [] if inputs is None or isinstance(inputs, Mapping) else [_operand(value) for value in inputs]
+        results = call(KERNELS[name], listed, settings)
+        return [elements.decoded(np.asarray(x)) if x.dtype == elements.STRING else x for x in results]
+
+
+def _operand(value: Any) -> Any:
+    if isinstance(value, list | tuple) and value and all(isinstance(item, Tensor | np.ndarray) for item in value):
+        return [_operand(item) for item in value]
+    array = value if isinstance(value, Tensor) else elements.host_array(value)
+    dtype = elements.named(elements.nearest_name(array.dtype))
+    return ops.asarray(elements.encoded(np.asarray(array)) if dtype == elements.STRING else array, dtype=dtype)

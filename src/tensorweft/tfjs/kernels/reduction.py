@@ -1,0 +1,121 @@
+"""Kernels that combine, order or count the elements along an axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+from tensorweft import ops
+from tensorweft.errors import ShapeError
+from tensorweft.graph.sym import Dim
+from tensorweft.ops import nn
+from tensorweft.ops.arguments import Axes, as_axis, as_node, as_size
+from tensorweft.ops.searching import insertion_points
+from tensorweft.tensor.core import Tensor
+from tensorweft.tfjs.calls import Implementation
+from tensorweft.tfjs.kernels.arithmetic import without_nan
+from tensorweft.tfjs.kernels.registry import KERNELS, kernel
+
+
+def _countable(x: Tensor) -> Tensor:
+    return x.astype(ops.int32) if x.dtype.kind == "b" else x
+
+
+def _totalling(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`function` in TF.js's types, where the Array API would widen integers."""
+    return lambda x, **settings: function(x, dtype=_countable(x).dtype, **settings)
+
+
+def _reducing(function: Callable[..., Tensor]) -> Implementation:
+    return lambda x, axis=None, keep_dims=False: function(x, axis=axis, keepdims=keep_dims)
+
+
+def _accumulating(function: Callable[..., Tensor]) -> Implementation:
+    def accumulate(x: Tensor, axis: Any = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
+        at = as_axis(axis, x.ndim)
+        running = function(ops.flip(x, axis=at) if reverse else x, axis=at, include_initial=exclusive)
+        running = running[(slice(None),) * at + (slice(x.shape[at]),)]
+        return ops.flip(running, axis=at) if reverse else running
+
+    return accumulate
+
+
+KERNELS.update(
+    All=_reducing(ops.all),
+    Any=_reducing(ops.any),
+    Mean=_reducing(ops.mean),
+    Min=_reducing(ops.min),
+    Prod=_reducing(_totalling(ops.prod)),
+    Sum=_reducing(_totalling(ops.sum)),
+    Cumprod=_accumulating(_totalling(ops.cumulative_prod)),
+    Cumsum=_accumulating(_totalling(ops.cumulative_sum)),
+)
+
+
+@kernel("Max")
+def max_(x: Tensor, reduction_indices: Axes = None, keep_dims: bool = False) -> Tensor:
+    return ops.max(x, axis=reduction_indices, keepdims=keep_dims)
+
+
+@kernel("ArgMax")
+def arg_max(x: Tensor, axis: Any = 0) -> Tensor:
+    return ops.argmax(without_nan(x, -math.inf), axis=as_axis(axis, x.ndim)).astype(ops.int32)
+
+
+@kernel("ArgMin")
+def arg_min(x: Tensor, axis: Any = 0) -> Tensor:
+    return ops.argmin(without_nan(x, math.inf), axis=as_axis(axis, x.ndim)).astype(ops.int32)
+
+
+@kernel("Softmax")
+def softmax(logits: Tensor, dim: int = -1) -> Tensor:
+    return nn.softmax(logits, dim)
+
+
+@kernel("TopK")
+def top_k(x: Tensor, k: Dim = 1) -> tuple[Tensor, Tensor]:
+    values, indices = ops.top_k(x, k)
+    return values, indices.astype(ops.int32)
+
+
+@kernel("SearchSorted")
+def search_sorted(sorted_sequence: Tensor, values: Tensor, side: Literal["left", "right"] = "left") -> Tensor:
+    if not values.ndim or sorted_sequence.ndim != values.ndim or sorted_sequence.shape[:-1] != values.shape[:-1]:
+        raise ShapeError(f"cannot search rows of shape {sorted_sequence.shape} for values of shape {values.shape}")
+    return Tensor(insertion_points(as_node(sorted_sequence), as_node(values), side))
+
+
+@kernel("Unique")
+def unique(x: Tensor, axis: Any = 0) -> tuple[Tensor, Tensor]:
+    """The distinct slices along an axis in the order of their first occurrence, and which one each slice is."""
+    at = as_axis(axis, x.ndim)
+    if x.size == 0:
+        return x, ops.zeros(x.shape[at], dtype=ops.int32)
+    rows = ops.moveaxis(x, at, 0).reshape(x.shape[at], -1)
+    # Number the values, then pairs of numbers, and so on until one number stands for a row. NaNs are alike.
+    numbers = ops.where(ops.isnan(rows), 0, ops.unique_inverse(rows).inverse_indices + 1)
+    while numbers.shape[1] > 1:
+        numbers = ops.pad(numbers, [(0, 0), (0, numbers.shape[1] % 2)])
+        numbers = ops.unique_inverse(numbers[:, ::2] * (x.size + 1) + numbers[:, 1::2]).inverse_indices
+    found = ops.unique_all(numbers[:, 0])
+    order = ops.argsort(found.indices)
+    return ops.take(x, found.indices[order], axis=at), ops.argsort(order)[found.inverse_indices].astype(ops.int32)
+
+
+@kernel("DenseBincount")
+def dense_bincount(x: Tensor, size: Dim, weights: Tensor, binary_output: bool = False) -> Tensor:
+    """Empty weights count as ones. TF.js makes only the counts of a matrix binary."""
+    if binary_output and x.ndim > 1:
+        return (nn.bincount(x, as_size(size)) > 0).astype(weights.dtype)
+    return nn.bincount(x, as_size(size), weights if weights.size else None).astype(weights.dtype)
+
+
+@kernel("Bincount")
+def bincount(x: Tensor, size: Dim, weights: Tensor) -> Tensor:
+    return dense_bincount(x.reshape(x.size), size, weights.reshape(weights.size))
+
+
+@kernel("UnsortedSegmentSum")
+def unsorted_segment_sum(x: Tensor, segment_ids: Tensor, num_segments: Dim) -> Tensor:
+    return ops.segment_sum(_countable(x), segment_ids, num_segments)

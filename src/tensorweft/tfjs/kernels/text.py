@@ -1,0 +1,133 @@
+"""String kernels, which run on the host. Like TF.js they see a string as its UTF-8 bytes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from tensorweft.errors import ArgumentError, DTypeError, ShapeError
+from tensorweft.graph.dtypes import HostArray
+from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.host import call_on_host
+from tensorweft.tfjs import elements
+from tensorweft.tfjs.kernels.registry import kernel
+
+
+def _on_host(name: str, function: Callable[..., Sequence[HostArray]], *inputs: Tensor) -> list[Tensor]:
+    """`function` takes and returns strings as arrays of objects."""
+    if inputs[0].dtype != elements.STRING:
+        raise DTypeError(f"the input must hold strings, not {inputs[0].dtype}")
+
+    def translated(*arrays: HostArray) -> list[HostArray]:
+        results = function(*map(elements.decoded, arrays))
+        return [elements.encoded(result) if result.dtype == object else result for result in results]
+
+    return call_on_host(name, translated, inputs)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _javascript_replacement(rewrite: str, match: re.Match[str]) -> str:
+    """`rewrite` with JavaScript's `$` patterns filled in."""
+
+    def filled(pattern: re.Match[str]) -> str:
+        code, text = pattern[1], match.string
+        if not code.isdigit():
+            return {"$": "$", "&": match[0], "`": text[: match.start()], "'": text[match.end() :]}[code]
+        for length in (2, 1):
+            if 0 < int(code[:length]) <= match.re.groups:
+                return (match[int(code[:length])] or "") + code[length:]
+        return pattern[0]
+
+    return re.sub(r"\$([$&`']|[0-9]{1,2})", filled, rewrite)
+
+
+@kernel("StaticRegexReplace")
+def static_regex_replace(x: Tensor, *, pattern: str, rewrite: str, replace_global: bool = True) -> Tensor:
+    try:
+        expression = re.compile(pattern, re.ASCII)
+    except re.error as error:
+        raise ArgumentError(f"cannot read the pattern {pattern!r}: {error}") from None
+
+    def replace(strings: HostArray) -> list[HostArray]:
+        count, replacement = 0 if replace_global else 1, partial(_javascript_replacement, rewrite)
+        return [np.array([expression.sub(replacement, text, count) for text in strings.flat], object)]
+
+    return _on_host("StaticRegexReplace", replace, x)[0].reshape(x.shape)
+
+
+@kernel("StringToHashBucketFast")
+def to_hash_bucket(input: Tensor, *, num_buckets: int) -> Tensor:
+    import farmhash
+
+    if num_buckets < 1:
+        raise ArgumentError(f"numBuckets must be positive, not {num_buckets}")
+
+    def buckets(strings: HostArray) -> list[HostArray]:
+        return [np.array([farmhash.fingerprint64(_bytes(text)) % num_buckets for text in strings.flat], np.int32)]
+
+    return _on_host("StringToHashBucketFast", buckets, input)[0].reshape(input.shape)
+
+
+def _tokens(text: bytes, delimiters: bytes, skip_empty: bool) -> list[bytes]:
+    if not delimiters or not text:
+        return [bytes([byte]) for byte in text]
+    return [token for token in re.split(b"[%s]" % re.escape(delimiters), text) if token or not skip_empty]
+
+
+@kernel("StringSplit")
+def string_split(input: Tensor, delimiter: Tensor, *, skip_empty: bool = True) -> list[Tensor]:
+    """A sparse tensor of tokens. Each byte of `delimiter` separates them; without any, each byte is a token."""
+    if input.ndim != 1 or delimiter.ndim:
+        raise ShapeError(f"a vector and one delimiter are needed, not shapes {input.shape} and {delimiter.shape}")
+
+    def split(strings: HostArray, delimiters: HostArray) -> list[HostArray]:
+        rows = [_tokens(_bytes(text), _bytes(delimiters.item()), skip_empty) for text in strings]
+        places = [(row, at) for row, tokens in enumerate(rows) for at in range(len(tokens))]
+        return [
+            np.array(places, np.int32).reshape(-1, 2),
+            np.array([token for tokens in rows for token in tokens], object),
+            np.array([len(rows), max(map(len, rows), default=0)], np.int32),
+        ]
+
+    return _on_host("StringSplit", split, input, delimiter)
+
+
+@kernel("StringNGrams")
+def string_ngrams(
+    data: Tensor,
+    data_splits: Tensor,
+    *,
+    separator: str,
+    n_gram_widths: Sequence[int],
+    left_pad: str = "",
+    right_pad: str = "",
+    pad_width: int = 0,
+    preserve_short_sequences: bool = False,
+) -> list[Tensor]:
+    """The n-grams of each row of a ragged tensor, and their splits. A negative `pad_width` pads all that it can."""
+
+    def padded(row: list[str], width: int) -> list[str]:
+        return [left_pad] * width + row + [right_pad] * width
+
+    def of_row(row: list[str]) -> list[str]:
+        found = []
+        for width in n_gram_widths:
+            tokens = padded(row, width - 1 if pad_width < 0 else min(pad_width, width - 1))
+            found += [separator.join(tokens[at : at + width]) for at in range(len(tokens) - width + 1)]
+        return [separator.join(padded(row, pad_width))] if preserve_short_sequences and row and not found else found
+
+    def ngrams(strings: HostArray, splits: HostArray) -> list[HostArray]:
+        if not splits.size or splits[0] != 0 or splits[-1] != strings.size or (np.diff(splits) < 0).any():
+            raise ArgumentError(f"the splits must rise from 0 to {strings.size}, but are {splits}")
+        rows = [of_row(list(strings[start:end])) if strings.size else [] for start, end in pairwise(splits)]
+        new_splits = np.array([0, *accumulate(map(len, rows))], np.int32)
+        return [np.array([gram for row in rows for gram in row], object), new_splits]
+
+    return _on_host("StringNGrams", ngrams, data, data_splits)

@@ -1,0 +1,221 @@
+"""Sequential and functional models, which may contain each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from graphlib import TopologicalSorter
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorweft.errors import ArgumentError, ModelError, UnsupportedError
+from tensorweft.graph.node import Node
+from tensorweft.tensor.core import Tensor
+from tensorweft.tfjs import elements
+from tensorweft.tfjs.calls import Implementation, snake_case
+from tensorweft.tfjs.files import Json
+from tensorweft.tfjs.layers.registry import LAYERS, Layer, Signal, Weights
+from tensorweft.tfjs.ports import Memory, Port
+
+_MODELS = ("Sequential", "Model", "Functional")
+_PARTS = ("layer", "backward_layer", "cell", "cells")
+
+
+class Use(NamedTuple):
+    """One application of a layer."""
+
+    layer: str
+    number: int
+
+
+class Result(NamedTuple):
+    use: Use
+    position: int
+
+
+@dataclass
+class Wiring:
+    """How the layers of one model are connected."""
+
+    specs: dict[str, Json]
+    uses: dict[Use, list[Result]]
+    inputs: list[Result]
+    outputs: list[Result]
+
+    def run(
+        self, layers: Mapping[str, Layer], inputs: Mapping[Result, Signal], outputs: Sequence[Result], memory: Memory
+    ) -> list[Signal]:
+        done = {result.use: [signal] for result, signal in inputs.items()}
+        earlier: dict[Use, list[Use]] = {}
+        waiting = [result.use for result in outputs]
+        while waiting:
+            if (use := waiting.pop()) not in done and use not in earlier:
+                if use not in self.uses:
+                    raise ArgumentError(f"input {use.layer!r} is missing")
+                earlier[use] = [result.use for result in self.uses[use]]
+                waiting += earlier[use]
+        for use in TopologicalSorter(earlier).static_order():
+            if use not in done:
+                done[use] = layers[use.layer]([done[x.use][x.position] for x in self.uses[use]], memory)
+        return [done[result.use][result.position] for result in outputs]
+
+
+def _listed(model: Json) -> list[Json]:
+    """Keras up to 2.2.2 wrote a Sequential model as a bare list."""
+    layers: list[Json] = model["config"] if isinstance(model["config"], list) else model["config"]["layers"]
+    return layers
+
+
+def _config(spec: Json) -> dict[str, Any]:
+    config = spec["config"] if isinstance(spec["config"], dict) else {}
+    return {snake_case(key): value for key, value in config.items()}
+
+
+def _wiring(model: Json) -> Wiring:
+    specs = {
+        spec.get("name") or _config(spec).get("name") or f"layer_{at}": spec for at, spec in enumerate(_listed(model))
+    }
+    if model["class_name"] == "Sequential":
+        names = list(specs)
+        has_input = specs[names[0]]["class_name"] == "InputLayer"
+        results = [Result(Use(name, 0), 0) for name in ([] if has_input else [f"{names[0]}_input"]) + names]
+        return Wiring(specs, {after.use: [before] for before, after in pairwise(results)}, results[:1], results[-1:])
+    calls = {name: [_references(node) for node in spec.get("inbound_nodes") or ()] for name, spec in specs.items()}
+    ends = [_references(model["config"][key]) for key in ("input_layers", "output_layers")]
+    # Most writers number the uses of a nested model from 1.
+    from_zero = {x.use.layer for results in chain(ends, *calls.values()) for x in results if x.use.number == 0}
+    uses = {
+        Use(name, number): inputs
+        for name, nodes in calls.items()
+        for number, inputs in enumerate(nodes, int(specs[name]["class_name"] in _MODELS and name not in from_zero))
+    }
+    wiring = Wiring(specs, uses, *ends)
+    for result in chain(wiring.outputs, *uses.values()):
+        if result.use not in uses and result not in wiring.inputs:
+            raise ModelError(f"the model refers to a result of the layer {result.use.layer!r}, which it does not have")
+    TopologicalSorter({use: [x.use for x in inputs] for use, inputs in uses.items()}).prepare()  # refuses a cycle
+    return wiring
+
+
+def _references(item: Any) -> list[Result]:
+    """Each `[layer, use, position, ...]` in nested lists and dicts."""
+    if isinstance(item, list) and len(item) > 2 and isinstance(item[0], str):
+        return [Result(Use(item[0], item[1]), item[2])]
+    nested = item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+    return [result for inner in nested for result in _references(inner)]
+
+
+def _declared_input(name: str, spec: Json) -> Port:
+    while spec["class_name"] in _MODELS and "batch_input_shape" not in _config(spec):
+        spec = _listed(spec)[0]
+    config = _config(spec)
+    shape, dtype = config.get("batch_input_shape") or config.get("batch_shape"), config.get("dtype")
+    dtype = (
+        "float32"
+        if not isinstance(dtype, str)
+        else dtype
+        if dtype == "string"
+        else elements.nearest_name(np.dtype(dtype))
+    )
+    # TF.js takes any batch size, whatever the file says.
+    return Port(name, dtype, shape and (None, *shape[1:]))
+
+
+def _parts(spec: Json) -> dict[str, list[Json]]:
+    found = {key: part if isinstance(part, list) else [part] for key in _PARTS if (part := _config(spec).get(key))}
+    return {key: parts for key, parts in found.items() if all(isinstance(x, dict) and "class_name" in x for x in parts)}
+
+
+def _kinds(spec: Json) -> Iterator[tuple[str, str]]:
+    """The class and name of each layer in `spec`."""
+    if spec["class_name"] not in (*_MODELS, "InputLayer"):
+        yield spec["class_name"], _config(spec).get("name", "")
+    for inner in _listed(spec) if spec["class_name"] in _MODELS else chain(*_parts(spec).values()):
+        yield from _kinds(inner)
+
+
+def _function(kind: str) -> Implementation | None:
+    """Keras writes a registered class as "package>Class"."""
+    return LAYERS.get(kind) or LAYERS.get(kind.rpartition(">")[2])
+
+
+def _bound(name: str, spec: Json, own: Weights, around: Weights) -> Layer:
+    """Writers differ in whether a weight's name includes those of the wrappers and models around its layer."""
+    kind, config = spec["class_name"], _config(spec)
+    if kind in _MODELS:
+        wiring = _wiring(spec)
+        return Layer(kind, name, partial(_nested, wiring, _layers(wiring, own or around, f"{name}/")), {}, own)
+    parts: dict[str, list[Layer]] = {}
+    for key, specs in _parts(spec).items():
+        for at, inner in enumerate(specs):
+            inner_name = _config(inner).get("name", "")
+            weights = own.within(inner_name) or own.within(f"RNNCell_{at}") or own or around.within(inner_name)
+            parts.setdefault(key, []).append(_bound(f"{name}/{inner_name}", inner, weights, around))
+    function = _function(kind)
+    assert function is not None
+    return Layer(kind, name, function, config, own, parts)
+
+
+def _layers(wiring: Wiring, weights: Weights, path: str = "") -> dict[str, Layer]:
+    specs = {name: spec for name, spec in wiring.specs.items() if spec["class_name"] != "InputLayer"}
+    return {name: _bound(path + name, spec, weights.within(name), weights) for name, spec in specs.items()}
+
+
+def _nested(
+    wiring: Wiring, layers: Mapping[str, Layer], *inputs: Tensor, mask: Tensor | None, memory: Memory
+) -> list[Signal]:
+    signals = [Signal(x, None if at else mask) for at, x in enumerate(inputs)]
+    return wiring.run(layers, dict(zip(wiring.inputs, signals, strict=True)), wiring.outputs, memory)
+
+
+class LayersNetwork:
+    output_keys: Sequence[str] | None = None
+
+    def __init__(self, topology: Json) -> None:
+        self._model = topology.get("model_config") or topology
+        if self._model["class_name"] not in _MODELS:
+            raise UnsupportedError(f"a model must be Sequential or Functional, not {self._model['class_name']}")
+        self._wiring = wiring = _wiring(self._model)
+        self._layers: dict[str, Layer] = {}
+        self._sources = {result.use.layer: result for result in wiring.inputs}
+        self.inputs = [_declared_input(name, wiring.specs.get(name, self._model)) for name in self._sources]
+        self.outputs = []
+        self._named: dict[str, Result] = {}
+        for at, result in enumerate(wiring.outputs):
+            name = result.use.layer
+            self.outputs.append(Port(f"{name}:{at}" if name in self._named else name))
+            self._named[self.outputs[-1].name] = result
+
+    def operators(self) -> list[str]:
+        return [kind for kind, _ in _kinds(self._model)]
+
+    def load(self, weights: Mapping[str, Node]) -> None:
+        unknown = {kind: name for kind, name in _kinds(self._model) if _function(kind) is None}
+        if listed := ", ".join(f"{kind} (layer {name!r})" for kind, name in unknown.items()):
+            raise UnsupportedError(f"the model uses unknown layers: {listed}; tfjs.register_layer can define them")
+        self._layers = _layers(self._wiring, Weights({name.removesuffix(":0"): x for name, x in weights.items()}))
+
+    def input_named(self, name: str) -> Port:
+        for port in self.inputs:
+            if port.name == name:
+                return port
+        raise ArgumentError(f"the model has no input {name!r}, only {', '.join(repr(p.name) for p in self.inputs)}")
+
+    def _result(self, name: str) -> Result:
+        """TF.js names a layer's result "layer/layer"."""
+        if name in self._named:
+            return self._named[name]
+        uses = [*self._wiring.uses, *(result.use for result in self._wiring.inputs)]
+        found = [use for use in uses if use.layer == name] or [use for use in uses if name.startswith(f"{use.layer}/")]
+        if not found:
+            raise ArgumentError(f"the model has no layer {name!r}")
+        return Result(found[0], 0)
+
+    def evaluate(self, feeds: Mapping[str, Tensor], outputs: Sequence[str], memory: Memory) -> list[Tensor]:
+        inputs = {self._sources[name]: Signal(x) for name, x in feeds.items()}
+        return [
+            x.tensor for x in self._wiring.run(self._layers, inputs, [self._result(name) for name in outputs], memory)
+        ]
