@@ -190,8 +190,10 @@ def _row_composite(lowering: Lowering, node: Node) -> Node | None:
 
 def _attention(lowering: Lowering, node: Node) -> Node | None:
     unbounded = lowering.options.every_size and any(isinstance(x.shape[-1], Sym) for x in node.inputs[:3])
-    if node.dtype != dtypes.float64 and not unbounded and choose_block(node, lowering.target):
-        return None
+    if node.dtype != dtypes.float64 and not unbounded:
+        half = node.dtype == dtypes.float16 or lowering.options.half_precision
+        if block := choose_block(node, lowering.target, half):
+            return apply("attention", *node.inputs, **node.attrs, block=block)
     return lowering.expanded(decomposed(node), node.inputs)
 
 

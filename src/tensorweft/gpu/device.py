@@ -62,6 +62,7 @@ class Gpu:
             f64=features >= _F64_FEATURES,
             subgroups=bool(features & {"subgroup", "subgroups"}),
             matrix_unit=None if webgpu_limits else adapter.matrix_unit,
+            unrolls=adapter.kind != "software",
             parallelism=_PARALLELISM.get(adapter.kind, Target.parallelism),
         )
         self.has_timestamps = "timestamp-query" in features

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -45,7 +46,8 @@ class Pool:
         self._on_trim = on_trim
         self._lock = threading.RLock()
         self._returned: deque[tuple[list[Buffer], bool]] = deque()
-        self._idle: dict[int, list[Buffer]] = {}
+        # Oldest first, so that a repeated run gets the same buffers and can keep its bind groups.
+        self._idle: dict[int, list[tuple[int, Buffer]]] = {}
         # The collector would release the buffers of a `Storage` in a reference cycle, though they return here.
         self._lent: dict[int, Buffer] = {}
         self._in_use = self._idle_bytes = self._peak = 0
@@ -81,7 +83,7 @@ class Pool:
     def _take(self, size: int) -> Buffer:
         if idle := self._idle.get(size):
             self._idle_bytes -= size
-            return idle.pop()
+            return heapq.heappop(idle)[1]
         if self._idle_bytes > max(_IDLE_BUDGET, self._peak):
             self.trim()
         try:
@@ -97,5 +99,5 @@ class Pool:
                 del self._lent[buffer.serial]
                 self._in_use -= buffer.size
                 if reusable:
-                    self._idle.setdefault(buffer.size, []).append(buffer)
+                    heapq.heappush(self._idle.setdefault(buffer.size, []), (buffer.serial, buffer))
                     self._idle_bytes += buffer.size

@@ -10,7 +10,7 @@ import itertools
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NewType
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tensorweft.graph.dtypes import HostArray
 
 MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE = 1, 2, 4, 8, 64, 128, 512
 _serials = itertools.count()
+Commands = NewType("Commands", object)
 
 
 class Buffer:
@@ -101,11 +102,15 @@ class RawDevice:
         """Takes effect after what has been submitted. `data` is contiguous, in whole words."""
         self._checked.wgpuQueueWriteBuffer(self._queue, buffer.handle, offset, self._ffi.from_buffer(data), data.nbytes)
 
-    def submit(self, dispatches: Sequence[Dispatch] = (), copies: Iterable[Copy] = ()) -> None:
+    def record(self, dispatches: Sequence[Dispatch] = (), copies: Iterable[Copy] = ()) -> Commands:
         encoder = self._lib.wgpuDeviceCreateCommandEncoder(self._device, self._ffi.NULL)
         if dispatches:
             self._encode(encoder, dispatches, self._ffi.NULL)
-        self._finish(encoder, copies)
+        return self._finish(encoder, copies)
+
+    def submit(self, *commands: Commands) -> None:
+        """Submitting the same commands twice aborts the process."""
+        self._lib.wgpuQueueSubmit(self._queue, len(commands), commands)
 
     def submit_timed(self, groups: Sequence[Sequence[Dispatch]], queries: Any, ticks: Buffer) -> None:
         """Leaves each group's start and end time in `ticks`."""
@@ -116,7 +121,7 @@ class RawDevice:
             writes = ffi.new("WGPUPassTimestampWrites *", {"querySet": handle_of(queries), **places})
             self._encode(encoder, dispatches, ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes}))
         lib.wgpuCommandEncoderResolveQuerySet(encoder, handle_of(queries), 0, 2 * len(groups), ticks.handle, 0)
-        self._finish(encoder, ())
+        self.submit(self._finish(encoder, ()))
 
     def seconds_per_tick(self) -> float:
         return 1e-9 * (1.0 if self._driver == "dawn" else float(self._lib.wgpuQueueGetTimestampPeriod(self._queue)))
@@ -124,7 +129,8 @@ class RawDevice:
     def start_map(self, buffer: Buffer, mode: int, size: int) -> None:
         when = self._lib.WGPUCallbackMode_AllowProcessEvents
         callback = {"mode": when, "callback": self._on_mapped, "userdata1": self._ffi.cast("void *", buffer.serial + 1)}
-        self._checked.wgpuBufferMapAsync(buffer.handle, mode, 0, size, callback)
+        info = self._ffi.new("WGPUBufferMapCallbackInfo *", callback)  # passed as a dict, its other fields stay unset
+        self._checked.wgpuBufferMapAsync(buffer.handle, mode, 0, size, info[0])
 
     def await_map(self, buffer: Buffer, mode: int, size: int) -> HostArray:
         """The mapped bytes, valid until `unmap`. Polls in Python, so that Ctrl-C gets through."""
@@ -163,7 +169,7 @@ class RawDevice:
         lib.wgpuComputePassEncoderEnd(compute)
         lib.wgpuComputePassEncoderRelease(compute)
 
-    def _finish(self, encoder: Any, copies: Iterable[Copy]) -> None:
+    def _finish(self, encoder: Any, copies: Iterable[Copy]) -> Commands:
         lib = self._lib
         for source, source_offset, target, target_offset, size in copies:
             lib.wgpuCommandEncoderCopyBufferToBuffer(
@@ -175,5 +181,4 @@ class RawDevice:
             raise DeviceError(f"the device refused a batch of work: {error}") from None
         finally:
             lib.wgpuCommandEncoderRelease(encoder)
-        lib.wgpuQueueSubmit(self._queue, 1, [commands])
-        lib.wgpuCommandBufferRelease(commands)
+        return Commands(self._ffi.gc(commands, lib.wgpuCommandBufferRelease))

@@ -27,5 +27,7 @@ class Target:
     f64: bool = False
     subgroups: bool = False
     matrix_unit: MatrixUnit | None = None
+    # Whether inner loops are spelled out. Software drivers would take seconds to compile them.
+    unrolls: bool = False
     # How many threads it takes to keep the device busy; small problems are split to approach it.
     parallelism: int = 1 << 14

@@ -5,19 +5,20 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorweft.gpu.pool import Storage
-from tensorweft.gpu.raw import COPY_DST, COPY_SRC, MAP_READ, MAP_WRITE, Buffer, Copy, Dispatch, RawDevice
+from tensorweft.gpu.raw import COPY_DST, COPY_SRC, MAP_READ, MAP_WRITE, Buffer, Commands, Copy, RawDevice
 from tensorweft.graph.dtypes import HostArray
 
 _PIECE = 4 << 20  # divides every binding size
 _PIECES_IN_FLIGHT = 8
 _DIRECT_WRITE = 1 << 20
-_THREAD_SHARE = 1 << 20
+_THREAD_SHARE = 3 << 19
+_COPIERS = min(os.cpu_count() or 1, 6)
 
 
 def _whole_words(size: int) -> int:
@@ -40,8 +41,7 @@ class _Readback(NamedTuple):
 class Transfers:
     def __init__(self, raw: RawDevice) -> None:
         self._raw = raw
-        # One core copies a few GB/s, far less than the bus carries.
-        self._copiers = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "tensorweft-copy")
+        self._copiers = ThreadPoolExecutor(_COPIERS, "tensorweft-copy")
         self._writable: deque[Buffer] = deque()  # each has a map under way
         self._readable: dict[int, list[Buffer]] = {}
 
@@ -54,7 +54,7 @@ class Transfers:
                 padded = np.pad(data, (0, -data.size % 4)) if data.size % 4 else data
                 self._raw.write(storage.buffers[0], 0, padded)
 
-    def start_download(self, requests: Sequence[tuple[Storage, HostArray]], after: Sequence[Dispatch] = ()) -> Download:
+    def start_download(self, requests: Sequence[tuple[Storage, HostArray]], after: Sequence[Commands] = ()) -> Download:
         """Queue `after`, then copies that `Download.finish` will deliver into the contiguous arrays."""
         pieces = (piece for storage, array in requests for piece in _pieces(storage, array.reshape(-1).view(np.uint8)))
         download = Download(self, deque(pieces))
@@ -62,36 +62,42 @@ class Transfers:
         return download
 
     def _upload_staged(self, storage: Storage, data: HostArray) -> None:
-        filling: deque[tuple[Copy, list[Future[None]]]] = deque()
+        raw, pieces = self._raw, list(_pieces(storage, data))
+        for first in range(0, len(pieces), _PIECES_IN_FLIGHT):
+            batch = pieces[first : first + _PIECES_IN_FLIGHT]
+            while len(self._writable) < len(batch):
+                self._writable.append(raw.buffer(_PIECE, MAP_WRITE | COPY_SRC))
+                raw.start_map(self._writable[-1], MAP_WRITE, _PIECE)
+            copies = [Copy(self._writable.popleft(), 0, to, at, _whole_words(piece.size)) for to, at, piece in batch]
+            mapped = [raw.await_map(copy.source, MAP_WRITE, _PIECE) for copy in copies]
+            self._copy([(target[: piece.size], piece) for target, (_, _, piece) in zip(mapped, batch, strict=True)])
+            for copy in copies:
+                raw.unmap(copy.source)
+            raw.submit(raw.record(copies=copies))
+            for copy in copies:
+                raw.start_map(copy.source, MAP_WRITE, _PIECE)
+                self._writable.append(copy.source)
 
-        def send() -> None:
-            copy, work = filling.popleft()
-            for part in work:
-                part.result()
-            self._raw.unmap(copy.source)
-            self._raw.submit(copies=[copy])
-            self._raw.start_map(copy.source, MAP_WRITE, _PIECE)
-            self._writable.append(copy.source)
+    def _copy(self, pairs: list[tuple[HostArray, HostArray]]) -> None:
+        """Copy each source into its target. One core moves a few GB/s, far less than the bus carries."""
+        workers = min(sum([source.size for _, source in pairs]) // _THREAD_SHARE, _COPIERS)
+        if workers < 2:
+            _copy_share(pairs, 0, 1)
+            return
+        others = [self._copiers.submit(_copy_share, pairs, share, workers) for share in range(1, workers)]
+        try:
+            _copy_share(pairs, 0, workers)
+        finally:
+            wait(others)  # the memory may be unmapped once this returns
 
-        for buffer, offset, piece in _pieces(storage, data):
-            if len(filling) == _PIECES_IN_FLIGHT - 2:
-                send()
-            if len(filling) + len(self._writable) < _PIECES_IN_FLIGHT:
-                staging = self._raw.buffer(_PIECE, MAP_WRITE | COPY_SRC)
-                self._raw.start_map(staging, MAP_WRITE, _PIECE)
-            else:
-                staging = self._writable.popleft()
-            work = self._start_copy(self._raw.await_map(staging, MAP_WRITE, _PIECE)[: piece.size], piece)
-            filling.append((Copy(staging, 0, buffer, offset, _whole_words(piece.size)), work))
-        while filling:
-            send()
 
-    def _start_copy(self, target: HostArray, source: HostArray) -> list[Future[None]]:
-        if source.size < 2 * _THREAD_SHARE:
-            np.copyto(target, source)
-            return []
-        shares = (slice(start, start + _THREAD_SHARE) for start in range(0, source.size, _THREAD_SHARE))
-        return [self._copiers.submit(np.copyto, target[share], source[share]) for share in shares]
+def _copy_share(pairs: list[tuple[HostArray, HostArray]], share: int, shares: int) -> None:
+    total = sum([source.size for _, source in pairs])
+    start, end = total * share // shares, total * (share + 1) // shares
+    for target, source in pairs:
+        if start < source.size and end > 0:
+            target[max(start, 0) : end] = source[max(start, 0) : end]
+        start, end = start - source.size, end - source.size
 
 
 class Download:
@@ -102,7 +108,7 @@ class Download:
         self._pieces = pieces
         self._under_way: deque[_Readback] = deque()
 
-    def request(self, after: Sequence[Dispatch] = ()) -> None:
+    def request(self, after: Sequence[Commands] = ()) -> None:
         raw, pieces = self._transfers._raw, self._pieces
         copies: list[Copy] = []
         fresh: list[_Readback] = []
@@ -120,7 +126,7 @@ class Download:
                 ]
                 fresh.append(_Readback(staging, size, [(at, part) for at, _, _, part in placed]))
             if after or copies:
-                raw.submit(after, copies)
+                raw.submit(*after, raw.record(copies=copies))
             for readback in fresh:
                 raw.start_map(readback.staging, MAP_READ, readback.size)
         self._under_way += fresh
@@ -128,16 +134,14 @@ class Download:
     def finish(self) -> None:
         raw = self._transfers._raw
         while self._under_way:
-            arrived, work = list(self._under_way), []
+            arrived, pairs = list(self._under_way), []
             self._under_way.clear()
             for staging, size, parts in arrived:
                 mapped = raw.await_map(staging, MAP_READ, size)
-                for at, part in parts:
-                    work += self._transfers._start_copy(part, mapped[at : at + part.size])
+                pairs += [(part, mapped[at : at + part.size]) for at, part in parts]
             if self._pieces:
                 self.request()
-            for share in work:
-                share.result()
+            self._transfers._copy(pairs)
             for staging, _, _ in arrived:
                 raw.unmap(staging)
                 self._transfers._readable[staging.size].append(staging)

@@ -17,7 +17,7 @@ from tensorweft.kernels.indices import Index, broadcast_index, unravel
 from tensorweft.kernels.launch import Launch
 from tensorweft.kernels.task import Task
 
-_MOST_LOADS = 8  # a thread holds this many vec4s of the next keys in registers
+_MOST_LOADS = 16  # a thread holds this many vec4s of the next keys in registers
 
 
 class Block(NamedTuple):
@@ -26,51 +26,72 @@ class Block(NamedTuple):
     across: int
     down: int
     part: int
+    on_units: bool = False
+
+    def vectors(self, length: int, target: Target) -> int:
+        """How many vec4s a head of `length` takes; matrix units need whole fragments."""
+        step = max(target.matrix_unit[:3]) if self.on_units and target.matrix_unit else 4
+        return -(-length // step) * step // 4
 
     def fits(self, depth: int, width: int, target: Target) -> bool:
-        queries, keys, longest = self.down * self.part, 4 * self.across, max(depth, width)
-        vectors = queries * (depth + self.across + 2) + keys * (longest + 1)
-        roomy = 16 * vectors + 4 * queries * self.across <= target.workgroup_bytes
-        return roomy and keys * longest <= _MOST_LOADS * self.across * self.down
+        depth, width = self.vectors(depth, target), self.vectors(width, target)
+        queries, keys, longest, unit = self.down * self.part, 4 * self.across, max(depth, width), target.matrix_unit
+        if not self.on_units:
+            needed = 16 * (queries * (depth + self.across + 2) + keys * (longest + 1)) + 4 * queries * self.across
+        elif unit and unit.subgroup_size >= self.across and not queries % unit.m and not keys % max(unit.n, unit.k):
+            needed = 8 * (
+                queries * (depth + self.across + 2 * max(self.across, width) + 6) + keys * (depth + width + 4)
+            )
+        else:
+            return False
+        return needed <= target.workgroup_bytes and keys * longest <= _MOST_LOADS * self.across * self.down
 
 
-BLOCKS = [Block(16, 8, 4), Block(8, 16, 2), Block(16, 16, 1), Block(8, 16, 1), Block(4, 16, 1)]
+BLOCKS = [Block(16, 8, 4), Block(8, 16, 2), Block(16, 8, 2), Block(8, 16, 1), Block(4, 16, 1)]
+BLOCKS += [Block(16, 8, 4, True), Block(16, 8, 2, True), Block(8, 16, 1, True)]
 
 
-def choose_block(node: Node, target: Target) -> Block | None:
+def choose_block(node: Node, target: Target, half: bool) -> Block | None:
     """The largest block that still spreads the work over the device; None if the heads are too wide for all."""
-    depth, width = (-(-int(x.shape[-1]) // 4) for x in node.inputs[1:3])
-    blocks = [block for block in BLOCKS if block.fits(depth, width, target) and block.across <= max(width, 8)]
+    depth, width = (int(x.shape[-1]) for x in node.inputs[1:3])
+    blocks = [block for block in BLOCKS if block.fits(depth, width, target) and (half or not block.on_units)]
+    blocks = [block for block in blocks if block.on_units] or [b for b in blocks if 4 * b.across <= max(width, 32)]
     queries = typical(product(node.shape[:-1]))
     busy = (block for block in blocks if queries * block.across // block.part >= target.parallelism // 2)
-    return next(busy, min(blocks, key=lambda block: (block.part, -block.across), default=None))
+    return next(busy, min(blocks, key=lambda block: (block.down * block.part, -block.across), default=None))
 
 
 def emit_attention(task: Task) -> list[Launch]:
     node, kernel = task.node, Kernel(task)
     q, k, v, *bias = node.inputs
-    block = choose_block(node, task.target)
-    assert block is not None
+    block: Block = node.attrs["block"]
     batch, queries, keys = product(node.shape[:-2]), q.shape[-2], k.shape[-2]
     depth, width = int(q.shape[-1]), int(v.shape[-1])
 
     def within(source: Node) -> Callable[[Dim, Dim, Dim], Index]:
         return lambda b, row, column: broadcast_index((*unravel(b, node.shape[:-2]), row, column), source.shape)
 
-    kernel.reader("load_q", q, {"b": batch, "i": queries, "d": depth}, within(q), "d", ["i"], ["d"] * bool(depth % 4))
-    kernel.reader("load_k", k, {"b": batch, "j": keys, "d": depth}, within(k), "d", ["j"], ["d"] * bool(depth % 4))
-    kernel.reader("load_v", v, {"b": batch, "j": keys, "d": width}, within(v), "d", [], ["j"])
+    depth_vectors, width_vectors = (block.vectors(length, task.target) for length in (depth, width))
+    short_d = ["d"] * (4 * depth_vectors != depth)
+    kernel.reader("load_q", q, {"b": batch, "i": queries, "d": depth}, within(q), "d", ["i"], short_d)
+    kernel.reader("load_k", k, {"b": batch, "j": keys, "d": depth}, within(k), "d", ["j"], short_d)
+    kernel.reader(
+        "load_v", v, {"b": batch, "j": keys, "d": width}, within(v), "d", ["d"] * (4 * width_vectors != width), ["j"]
+    )
     for source in bias:
         kernel.reader("load_bias", source, {"b": batch, "i": queries, "j": keys}, within(source), "j", ["i", "j"])
     kernel.writer("store", {"b": batch, "i": queries, "d": width}, within(node), "d", ["i", "d"])
     query_tiles = ceil_div(queries, block.down * block.part)
     launch = kernel.launch(
-        "attention",
+        "attention_units" if block.on_units else "attention",
         batch * query_tiles,
+        "attention",
         flops=2 * batch * queries * keys * (depth + width),
         **block._asdict(),
-        depth=-(-depth // 4),
-        width=-(-width // 4),
+        unit=task.target.matrix_unit,
+        unrolled=task.target.unrolls,
+        depth=depth_vectors,
+        width=width_vectors,
         biased=bool(bias),
         scale=maths.literal(node.attrs["scale"], dtypes.float32),
         when_masked=maths.literal(0 if node.attrs["zero_masked"] else math.nan, dtypes.float32),

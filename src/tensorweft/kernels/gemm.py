@@ -40,6 +40,7 @@ def emit_gemm(task: Task) -> list[Launch]:
         f"gemm {tile}",
         flops,
         tile=tile,
+        unrolled=task.target.unrolls,
         unit=task.target.matrix_unit,
         type=maths.register_type(a.dtype),
         a_transposed=task.fastest_axis(a) == 1,

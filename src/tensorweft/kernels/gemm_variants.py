@@ -22,10 +22,11 @@ class Tile(NamedTuple):
     part_columns: int
     stages: int = 1
     on_units: bool = False
+    slices: int = 1
 
     def __str__(self) -> str:
         form = f"{self.rows}x{self.columns}x{self.depth}/{self.part_rows}x{self.part_columns}"
-        return form + "d" * (self.stages == 2) + "u" * self.on_units
+        return form + "d" * (self.stages == 2) + "u" * self.on_units + f"s{self.slices}" * (self.slices > 1)
 
     @property
     def parts(self) -> int:
@@ -33,8 +34,9 @@ class Tile(NamedTuple):
 
     def fits(self, target: Target) -> bool:
         if not self.on_units:
-            floats = self.rows * (self.depth + 4) + self.depth * (self.columns + 4)
-            return 4 * self.stages * floats <= target.workgroup_bytes
+            slice_sums = 4 * self.parts * self.slices * self.part_columns if self.slices > 1 else 0
+            left, right = (self.stages * self.depth * (side + 4) for side in (self.rows, self.columns))
+            return 4 * (left + max(right, slice_sums)) <= target.workgroup_bytes
         unit = target.matrix_unit
         if unit is None or self.part_rows % unit.m or self.part_columns % unit.n or self.depth % unit.k:
             return False
@@ -70,9 +72,9 @@ TILES = [
     Tile(128, 64, 16, 8, 8),
     Tile(64, 64, 16, 4, 4),
     Tile(32, 64, 16, 4, 4),
-    Tile(32, 32, 32, 2, 4),
+    Tile(32, 32, 32, 4, 4, slices=2),
     Tile(128, 32, 16, 4, 4),
-    Tile(16, 64, 32, 2, 4),
+    Tile(16, 32, 64, 4, 4, slices=4),
     Tile(128, 128, 32, 64, 64, 1, True),
     Tile(64, 64, 64, 32, 32, 1, True),
     Tile(32, 32, 32, 16, 16, 2, True),

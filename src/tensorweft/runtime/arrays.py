@@ -10,7 +10,7 @@ import numpy as np
 from tensorweft.errors import OutOfRangeError
 from tensorweft.gpu.device import Gpu
 from tensorweft.gpu.pool import Storage
-from tensorweft.gpu.raw import Dispatch
+from tensorweft.gpu.raw import Commands
 from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
@@ -68,7 +68,7 @@ class Reading:
     """Arrays of one GPU on their way to the host, together with their checks."""
 
     def __init__(
-        self, gpu: Gpu, arrays: Sequence[DeviceArray], checks: Sequence[Check], after: Sequence[Dispatch] = ()
+        self, gpu: Gpu, arrays: Sequence[DeviceArray], checks: Sequence[Check], after: Sequence[Commands] = ()
     ) -> None:
         gpu.check_process()
         self._arrays, self._checks = arrays, checks

@@ -10,7 +10,6 @@ from tensorweft.compiler.options import Options
 from tensorweft.compiler.pipeline import compile_graph
 from tensorweft.compiler.plan import Plan
 from tensorweft.gpu.device import Gpu
-from tensorweft.gpu.raw import Dispatch
 from tensorweft.graph import dtypes
 from tensorweft.graph.node import Graph, apply, parameter
 from tensorweft.kernels.gemm_variants import Problem, Variant
@@ -48,7 +47,6 @@ def time_variants(gpu: Gpu, problem: Problem, variants: Sequence[Variant]) -> li
     for plan in plans:
         executable = Executable(gpu, plan, [])
         with gpu.raw.lock:
-            _storages, dispatches = executable.bind(factors, {})
-        trial: list[Dispatch] = dispatches * repeats
-        seconds.append(min(gpu.time([trial] * _ROUNDS)) / repeats)
+            _storages, bound = executable.binder.bind(factors, {})
+        seconds.append(min(gpu.time([bound.dispatches * repeats] * _ROUNDS)) / repeats)
     return seconds

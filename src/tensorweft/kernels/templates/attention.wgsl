@@ -1,4 +1,4 @@
-# from "entry.wgsl" import entry
+# from "entry.wgsl" import entry, repeat
 // Flash attention: a workgroup owns a block of queries and walks over the keys with a running softmax, so
 // the scores never reach memory. A thread scores `part` queries against four keys, then sums some output columns.
 # set threads = across * down
@@ -53,7 +53,7 @@ fn key_row(key: u32) -> u32 { return ((key % 4u) * {{across}}u + key / 4u) * {{p
         let bias{{i}} = {{ "load_bias(batch, query0 + row%d, key0 / 4u + x)" % i if biased else "vec4(0.0)" }};
         var score{{i}} = vec4(0.0);
         # endfor
-        for (var d = 0u; d < {{depth}}u; d++) {
+        # call repeat("d", depth, unrolled)
             # for c in range(4)
             let k{{c}} = tile_kv[(x + {{c * across}}u) * {{pitch}}u + d];
             # endfor
@@ -63,7 +63,7 @@ fn key_row(key: u32) -> u32 { return ((key % 4u) * {{across}}u + key / 4u) * {{p
             score{{i}} += q{{i}}.{{lane}} * vec4(k0.{{lane}}, k1.{{lane}}, k2.{{lane}}, k3.{{lane}});
             # endfor
             # endfor
-        }
+        # endcall
         let real = vec4(key0 + 4u * x) + vec4(0u, 1u, 2u, 3u) < vec4({{key_count}});
         # for i in range(part)
         score{{i}} = select(vec4(LOWEST), score{{i}} * {{scale}} + bias{{i}}, real);
@@ -92,7 +92,7 @@ fn key_row(key: u32) -> u32 { return ((key % 4u) * {{across}}u + key / 4u) * {{p
             k_next{{n}} = load_k(batch, key0 + {{keys}}u + k_item{{n}} / {{depth}}u, k_item{{n}} % {{depth}}u);
             # endfor
         }
-        for (var quad = 0u; quad < {{across}}u; quad++) {
+        # call repeat("quad", across, unrolled)
             # for i in range(part)
             let w{{i}} = weights[row{{i}} * {{across + 1}}u + quad];
             # endfor
@@ -102,7 +102,7 @@ fn key_row(key: u32) -> u32 { return ((key % 4u) * {{across}}u + key / 4u) * {{p
             {% for i in range(part) %}sum{{i}}_{{j}} += w{{i}}.{{lane}} * v{{lane}}{{j}}; {% endfor %}
             # endfor
             # endfor
-        }
+        # endcall
         workgroupBarrier();
     }
 

@@ -7,6 +7,23 @@ fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) pla
     if (group >= {{group_count}}) { return; }
 # endmacro
 
+// The caller's block for each `counter` in `range(count)`. Drivers overlap reads with arithmetic far better when
+// it is spelled out.
+# macro repeat(counter, count, unrolled)
+    # if unrolled
+    # for value in range(count)
+    {
+        let {{counter}} = {{value}}u;
+        {{ caller() }}
+    }
+    # endfor
+    # else
+    for (var {{counter}} = 0u; {{counter}} < {{count}}u; {{counter}}++) {
+        {{ caller() }}
+    }
+    # endif
+# endmacro
+
 // Defines `name(value, thread, subgroup_width)`, which combines the values of a team of `lanes` threads that lie
 // `stride` apart and gives each of them the result. `combine` names a function of two values.
 # macro team(name, type, combine, threads, lanes, stride=1, subgroups=false)

@@ -1,64 +1,93 @@
-# from "entry.wgsl" import entry
+# from "entry.wgsl" import entry, repeat
 # from "gemm_frame.wgsl" import place_tile, walk
-// A matrix product with a block of sums in each thread's registers. A thread's rows and columns are
-// interleaved with its neighbours', and rows of workgroup memory are padded, so that reads meet no bank twice.
+// A matrix product with a block of sums in each thread's registers. A thread's rows and columns come in fours,
+// interleaved with its neighbours', and the left tile is kept transposed, so that each step along the depth
+// takes a few wide reads. A small tile keeps its threads busy by dealing the depth out to several slices of them.
 # set across = tile.columns // tile.part_columns
 # set down = tile.rows // tile.part_rows
-# set threads = across * down
+# set threads = tile.parts * tile.slices
 # set vectors = tile.part_columns // 4
-# set a_pitch = tile.depth // 4 + 1
+# set share = tile.depth // tile.slices
+# set a_pitch = tile.rows + 4
 # set b_pitch = tile.columns // 4 + (1 if b_transposed else 0)
 # set patch = [across, 8] | min
+// Slices add up their sums through the right tile's memory, this many of a thread's rows at a time.
+# set b_size = [tile.stages * tile.depth * b_pitch, 4 * threads * vectors if tile.slices > 1 else 0] | max
+# set rows_at_once = [b_size // (4 * threads * vectors) * 4, tile.part_rows] | min
 
-var<workgroup> tile_a: array<vec4<{{type}}>, {{tile.stages * tile.rows * a_pitch}}>;
-var<workgroup> tile_b: array<vec4<{{type}}>, {{tile.stages * tile.depth * b_pitch}}>;
+// Scalars, because threads that write parts of one vector may overwrite each other.
+var<workgroup> tile_a: array<{{type}}, {{tile.stages * tile.depth * a_pitch}}>;
+var<workgroup> tile_b: array<vec4<{{type}}>, {{b_size}}>;
 
 fn put_a(stage: u32, row: u32, column: u32, value: vec4<{{type}}>) {
-    tile_a[(stage * {{tile.rows}}u + row) * {{a_pitch}}u + column] = value;
+    let at = (stage * {{tile.depth}}u + 4u * column) * {{a_pitch}}u + row;
+    {% for lane in "xyzw" %}tile_a[at + {{loop.index0 * a_pitch}}u] = value.{{lane}}; {% endfor %}
 }
 fn put_b(stage: u32, row: u32, column: u32, value: vec4<{{type}}>) {
     tile_b[(stage * {{tile.depth}}u + row) * {{b_pitch}}u + column] = value;
 }
 
+# macro row_of(i)
+4u * y + {{i // 4 * 4 * down + i % 4}}u
+{%- endmacro %}
+
 {{ entry(threads, group_count) }}
     {{ place_tile(tile, row_tiles, column_tiles) }}
     // Threads that run together cover a compact patch of the tile, and so share their reads.
-    let x = thread % {{patch}}u + (thread / {{patch * down}}u) * {{patch}}u;
+    let slice = {{ "thread / %du" % tile.parts if tile.slices > 1 else "0u" }};
+    let x = thread % {{patch}}u + ((thread % {{tile.parts}}u) / {{patch * down}}u) * {{patch}}u;
     let y = (thread / {{patch}}u) % {{down}}u;
     # for i in range(tile.part_rows)
     {% for j in range(vectors) %}var sum{{i}}_{{j}} = vec4<{{type}}>(); {% endfor %}
     # endfor
 
-    # call walk(tile, threads, steps, a_transposed, b_transposed)
-        let a_first = (stage * {{tile.rows}}u + y) * {{a_pitch}}u;
-        let b_first = stage * {{tile.depth * b_pitch}}u + x;
-        for (var k = 0u; k < {{tile.depth // 4}}u; k++) {
-            # for i in range(tile.part_rows)
-            let a{{i}} = tile_a[a_first + {{i * down * a_pitch}}u + k];
-            # endfor
-            # for lane in "xyzw"
-            # set k_row = loop.index0
+    # call walk(tile, threads, steps, 1 if a_transposed else 4, 1 if b_transposed else tile.columns)
+        let k_first = stage * {{tile.depth}}u + slice * {{share}}u;
+        let a_first = 4u * (k_first * {{a_pitch // 4}}u + y);
+        let b_first = k_first * {{b_pitch}}u + x;
+        # call repeat("k", share, unrolled)
             # for j in range(vectors)
-            let b{{lane}}{{j}} = tile_b[b_first + k * {{4 * b_pitch}}u + {{k_row * b_pitch + j * across}}u];
+            let b{{j}} = tile_b[b_first + k * {{b_pitch}}u + {{j * across}}u];
             # endfor
             # for i in range(tile.part_rows)
-            {% for j in range(vectors) %}sum{{i}}_{{j}} += a{{i}}.{{lane}} * b{{lane}}{{j}}; {% endfor %}
+            let a{{i}} = tile_a[a_first + k * {{a_pitch}}u + {{i // 4 * 4 * down + i % 4}}u];
             # endfor
+            # for i in range(tile.part_rows)
+            {% for j in range(vectors) %}sum{{i}}_{{j}} += a{{i}} * b{{j}}; {% endfor %}
             # endfor
-        }
+        # endcall
     # endcall
 
-    // Two rows at a time: their epilogue's loads overlap without taking many registers.
-    # for rows in range(tile.part_rows) | batch(2)
+# if tile.slices == 1
+    // A few at a time: their epilogue's loads overlap without taking many registers.
+    # for rows in range(tile.part_rows) | batch([4 // vectors, 1] | max)
     # for i in rows
     # for j in range(vectors)
-    let out{{i}}_{{j}} = finish_store(batch, row0 + y + {{i * down}}u, column0 + x + {{j * across}}u, sum{{i}}_{{j}});
+    let out{{i}}_{{j}} = finish_store(batch, row0 + {{row_of(i)}}, column0 + x + {{j * across}}u, sum{{i}}_{{j}});
     # endfor
     # endfor
     # for i in rows
     # for j in range(vectors)
-    store(batch, row0 + y + {{i * down}}u, column0 + x + {{j * across}}u, out{{i}}_{{j}});
+    store(batch, row0 + {{row_of(i)}}, column0 + x + {{j * across}}u, out{{i}}_{{j}});
     # endfor
     # endfor
     # endfor
+# else
+    # for rows in range(tile.part_rows) | batch(rows_at_once)
+    # set items = rows | length * tile.parts * vectors
+    workgroupBarrier();
+    # for i in rows
+    # for j in range(vectors)
+    tile_b[slice * {{items}}u + ({{row_of(i - rows[0])}}) * {{tile.columns // 4}}u + x + {{j * across}}u] = sum{{i}}_{{j}};
+    # endfor
+    # endfor
+    workgroupBarrier();
+    for (var item = thread; item < {{items}}u; item += {{threads}}u) {
+        let total = tile_b[item]{% for other in range(1, tile.slices) %} + tile_b[item + {{other * items}}u]{% endfor %};
+        let row = row0 + {{rows[0] * down}}u + item / {{tile.columns // 4}}u;
+        let column = column0 + item % {{tile.columns // 4}}u;
+        store(batch, row, column, finish_store(batch, row, column, total));
+    }
+    # endfor
+# endif
 }

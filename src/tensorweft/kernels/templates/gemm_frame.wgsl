@@ -7,13 +7,14 @@
     let batch = group / {{column_tiles}} / {{row_tiles}};
 # endmacro
 
-// This thread's share of a tile of `height` rows and `width` vec4s. With `down`, neighbouring threads take
-// neighbouring rows, for an operand that is stored transposed.
-# macro share(name, height, width, threads, down)
+// This thread's share of a tile of `height` rows and `width` vec4s. Neighbouring threads take `run` vec4s of a
+// row and then go down: a run of 1 suits an operand that is stored transposed.
+# macro share(name, height, width, threads, longest_run)
+    # set run = [longest_run, width] | min
     # for n in range((height * width + threads - 1) // threads)
     let {{name}}_item{{n}} = (thread + {{n * threads}}u) % {{height * width}}u;
-    let {{name}}_row{{n}} = {{name}}_item{{n}} {{ "%% %du" % height if down else "/ %du" % width }};
-    let {{name}}_column{{n}} = {{name}}_item{{n}} {{ "/ %du" % height if down else "%% %du" % width }};
+    let {{name}}_row{{n}} = ({{name}}_item{{n}} / {{run}}u) % {{height}}u;
+    let {{name}}_column{{n}} = {{name}}_item{{n}} % {{run}}u + ({{name}}_item{{n}} / {{run * height}}u) * {{run}}u;
     # endfor
 # endmacro
 
@@ -38,9 +39,9 @@
 # endmacro
 
 // The loop along the depth; the caller's block multiplies the tiles in `stage`.
-# macro walk(tile, threads, steps, a_transposed, b_transposed)
-    {{ share("a", tile.rows, tile.depth // 4, threads, a_transposed) }}
-    {{ share("b", tile.depth, tile.columns // 4, threads, b_transposed) }}
+# macro walk(tile, threads, steps, a_run, b_run)
+    {{ share("a", tile.rows, tile.depth // 4, threads, a_run) }}
+    {{ share("b", tile.depth, tile.columns // 4, threads, b_run) }}
     {{ fetch(tile, threads, "0u", "var") }}
     for (var step = 0u; step < {{steps}}; step++) {
         let stage = step % {{tile.stages}}u;

@@ -35,7 +35,7 @@ fn put_b(stage: u32, row: u32, column: u32, value: vec4<f32>) {
     {% for j in range(columns) %}var sum{{i}}_{{j}} = Sums(); {% endfor %}
     # endfor
 
-    # call walk(tile, threads, steps, a_transposed, b_transposed)
+    # call walk(tile, threads, steps, 1 if a_transposed else tile.depth, 1 if b_transposed else tile.columns)
         let a_first = stage * {{stage_size}}u + part_row * {{a_pitch}}u;
         let b_first = stage * {{stage_size}}u + {{b_start}}u + part_column;
         # for k in range(0, tile.depth, unit.k)

@@ -1,0 +1,127 @@
+# from "entry.wgsl" import entry
+// Flash attention with both products on matrix units. Fragments are opaque, so scores and each block's share of
+// the output pass through workgroup memory, and the running softmax stays in the threads' registers.
+// Workgroup memory counts in pairs of words: four float16 values or two float32 ones.
+# set threads = across * down
+# set queries = down * part
+# set keys = 4 * across
+# set subgroup_count = threads // unit.subgroup_size
+# set columns = (width + across - 1) // across
+# set sums_pitch = 2 * ([across, width] | max) + 2
+
+const LOWEST = -0x1.fffffep+127f;  // finite, so that subtracting a running maximum never gives NaN
+alias Left = subgroup_matrix_left<f16, {{unit.k}}, {{unit.m}}>;
+alias Right = subgroup_matrix_right<f16, {{unit.n}}, {{unit.k}}>;
+alias Sums = subgroup_matrix_result<f32, {{unit.n}}, {{unit.m}}>;
+
+var<workgroup> tile_q: array<vec2<u32>, {{queries * (depth + 2)}}>;
+var<workgroup> tile_k: array<vec2<u32>, {{keys * (depth + 2)}}>;
+var<workgroup> tile_v: array<vec2<u32>, {{keys * (width + 2)}}>;
+var<workgroup> weights: array<vec2<u32>, {{queries * (across + 2)}}>;
+var<workgroup> sums: array<vec2<u32>, {{queries * sums_pitch}}>;
+
+fn halved(value: vec4<f32>) -> vec2<u32> { return bitcast<vec2<u32>>(vec4<f16>(value)); }
+fn read_sums(row: u32, column: u32) -> vec4<f32> {
+    let at = row * {{sums_pitch}}u + 2u * column;
+    return bitcast<vec4<f32>>(vec4(sums[at], sums[at + 1u]));
+}
+
+# macro fetch(name, rows, length, first, declare="")
+    # for n in range((rows * length + threads - 1) // threads)
+    # set item = "min(thread + %du, %du)" % (n * threads, rows * length - 1)
+    {{declare}} {{name}}_next{{n}} = halved(load_{{name}}(batch, {{first}} + {{item}} / {{length}}u, {{item}} % {{length}}u));
+    # endfor
+# endmacro
+
+# macro stash(name, rows, length)
+    # for n in range((rows * length + threads - 1) // threads)
+    # set item = "min(thread + %du, %du)" % (n * threads, rows * length - 1)
+    tile_{{name}}[{{item}} + 2u * ({{item}} / {{length}}u)] = {{name}}_next{{n}};
+    # endfor
+# endmacro
+
+// sums = left x right, its fragments dealt out to the subgroups. Lengths and pitches count vec4s.
+# macro multiply(left, inner, right, outer, transposed)
+    # set fragments_across = 4 * outer // unit.n
+    # set fragments = queries // unit.m * fragments_across
+    # for first in range(0, fragments, subgroup_count)
+    {
+        let fragment = min({{first}}u + thread / {{unit.subgroup_size}}u, {{fragments - 1}}u);
+        let row = (fragment / {{fragments_across}}u) * {{unit.m}}u;
+        let column = (fragment % {{fragments_across}}u) * {{unit.n}}u;
+        var total = Sums();
+        # for k in range(0, 4 * inner, unit.k)
+        total = subgroupMatrixMultiplyAccumulate(
+            subgroupMatrixLoad<Left, row_major>(&{{left}}, row * {{inner + 2}}u + {{k // 4}}u, {{inner + 2}}u),
+            # if transposed
+            subgroupMatrixLoad<Right, col_major>(&{{right}}, column * {{inner + 2}}u + {{k // 4}}u, {{inner + 2}}u),
+            # else
+            subgroupMatrixLoad<Right, row_major>(&{{right}}, {{k * (outer + 2)}}u + column / 4u, {{outer + 2}}u),
+            # endif
+            total);
+        # endfor
+        subgroupMatrixStore<row_major>(&sums, row * {{sums_pitch}}u + column / 2u, total, {{sums_pitch}}u);
+    }
+    # endfor
+    workgroupBarrier();
+# endmacro
+
+{{ entry(threads, group_count) }}
+    let batch = group / {{query_tiles}};
+    let query0 = (group % {{query_tiles}}) * {{queries}}u;
+    let x = thread % {{across}}u;
+    {{ fetch("q", queries, depth, "query0", "let") }}
+    {{ fetch("k", keys, depth, "0u", "var") }}
+    {{ fetch("v", keys, width, "0u", "var") }}
+    {{ stash("q", queries, depth) }}
+    # for i in range(part)
+    let row{{i}} = thread / {{across}}u + {{i * down}}u;
+    var peak{{i}} = LOWEST;
+    var total{{i}} = 0.0;
+    {% for j in range(columns) %}var sum{{i}}_{{j}} = vec4(0.0); {% endfor %}
+    # endfor
+
+    for (var key0 = 0u; key0 < {{key_count}}; key0 += {{keys}}u) {
+        {{ stash("k", keys, depth) }}
+        {{ stash("v", keys, width) }}
+        workgroupBarrier();
+        # for i in range(part)
+        let bias{{i}} = {{ "load_bias(batch, query0 + row%d, key0 / 4u + x)" % i if biased else "vec4(0.0)" }};
+        # endfor
+        if (key0 + {{keys}}u < {{key_count}}) {
+            {{ fetch("k", keys, depth, "key0 + %du" % keys) }}
+            {{ fetch("v", keys, width, "key0 + %du" % keys) }}
+        }
+        {{ multiply("tile_q", depth, "tile_k", across, true) }}
+
+        let real = vec4(key0 + 4u * x) + vec4(0u, 1u, 2u, 3u) < vec4({{key_count}});
+        # for i in range(part)
+        let score{{i}} = select(vec4(LOWEST), read_sums(row{{i}}, x) * {{scale}} + bias{{i}}, real);
+        let old_peak{{i}} = peak{{i}};
+        peak{{i}} = max(peak{{i}}, max(max(score{{i}}.x, score{{i}}.y), max(score{{i}}.z, score{{i}}.w)));
+        for (var step = 1u; step < {{across}}u; step *= 2u) { peak{{i}} = max(peak{{i}}, subgroupShuffleXor(peak{{i}}, step)); }
+        let fade{{i}} = exp(old_peak{{i}} - peak{{i}});
+        let weight{{i}} = select(vec4(0.0), exp(score{{i}} - peak{{i}}), real);
+        weights[row{{i}} * {{across + 2}}u + x] = halved(weight{{i}});
+        total{{i}} = total{{i}} * fade{{i}} + dot(weight{{i}}, vec4(1.0));
+        # endfor
+        workgroupBarrier();
+
+        {{ multiply("weights", across, "tile_v", width, false) }}
+        # for i in range(part)
+        # for j in range(columns)
+        sum{{i}}_{{j}} = sum{{i}}_{{j}} * fade{{i}} + read_sums(row{{i}}, min(x + {{j * across}}u, {{width - 1}}u));
+        # endfor
+        # endfor
+    }
+
+    # for i in range(part)
+    for (var step = 1u; step < {{across}}u; step *= 2u) { total{{i}} += subgroupShuffleXor(total{{i}}, step); }
+    # endfor
+    # for i in range(part)
+    # for j in range(columns)
+    let mean{{i}}_{{j}} = select(sum{{i}}_{{j}} / total{{i}}, vec4({{when_masked}}), total{{i}} == 0.0);
+    store(batch, query0 + row{{i}}, x + {{j * across}}u, finish_store(batch, query0 + row{{i}}, x + {{j * across}}u, mean{{i}}_{{j}}));
+    # endfor
+    # endfor
+}

@@ -1,0 +1,161 @@
+"""Binds a plan to sizes and buffers. Whatever a new size leaves unchanged is reused."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweft.compiler.plan import Plan
+from tensorweft.gpu.device import MAX_WORKGROUPS, Gpu
+from tensorweft.gpu.pipelines import Pipeline
+from tensorweft.gpu.pool import Storage
+from tensorweft.gpu.raw import COPY_DST, UNIFORM, Commands, Dispatch
+from tensorweft.graph.expressions import Sizes, evaluator
+from tensorweft.graph.sym import Dim, Sym, key_of
+from tensorweft.runtime import profiling
+from tensorweft.runtime.arrays import Array, DeviceArray, to_device
+
+_UNIFORM_WORDS = 64  # the alignment of a uniform binding
+_KEPT_BINDINGS = 32
+_ZERO_WORD = np.zeros(1, np.uint32)
+
+
+class Bound:
+    """A plan's dispatches on one set of buffers."""
+
+    __slots__ = ("dispatches", "grids", "groups", "recorded", "uses")
+
+    def __init__(self, groups: list[Any]) -> None:
+        self.groups = groups
+        self.grids: list[tuple[int, int]] | None = None
+        self.dispatches: list[Dispatch] = []
+        self.uses = 0
+        self.recorded: Commands | None = None  # encoded ahead, for the next run
+
+
+def _grid(workgroups: int) -> tuple[int, int]:
+    rows = max(-(-workgroups // MAX_WORKGROUPS), 1)
+    return -(-workgroups // rows), rows
+
+
+def _with_room(room: int, needed: int) -> int:
+    """Room is kept unless it is far too much, so that a new size finds its buffers and its grids waiting."""
+    return room if needed <= room <= 4 * needed else needed
+
+
+def _rounded_up(workgroups: int) -> int:
+    """Surplus workgroups return at once, and a few thousand of them cost nothing."""
+    step = 1 << max(workgroups - 1, 0).bit_length()
+    return -(-workgroups // min(step, 1024)) * min(step, 1024)
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
+    if len(cache) >= _KEPT_BINDINGS:
+        del cache[next(iter(cache))]
+    cache[key] = value
+    return value
+
+
+class Binder:
+    """Call it with the device's lock held."""
+
+    def __init__(self, gpu: Gpu, plan: Plan, pipelines: Sequence[Pipeline], constants: Sequence[DeviceArray]) -> None:
+        self._gpu = gpu
+        self._plan = plan
+        self._pipelines = pipelines
+        self._fixed = [constants[slot.position].storage if slot.kind == "constant" else None for slot in plan.slots]
+        self._inputs = [(at, slot.position) for at, slot in enumerate(plan.slots) if slot.kind == "input"]
+        self._made = [at for at, slot in enumerate(plan.slots) if slot.sizes]
+        self._varying = [at for at, _ in self._inputs] + self._made + [-1] * bool(plan.messages)
+
+        numbers: dict[int | str, tuple[int, Dim]] = {}
+
+        def number(value: Dim) -> int:
+            return numbers.setdefault(key_of(value), (len(numbers), value))[0]
+
+        self._group_counts = [number(launch.workgroups) for launch in plan.launches]
+        self._slot_sizes = [[number(size) for size in plan.slots[at].sizes] for at in self._made]
+        self._output_shapes = [[number(size) for size in output.shape] for output in plan.outputs]
+        blocks = [-(-max(len(launch.uniforms), 1) // _UNIFORM_WORDS) * _UNIFORM_WORDS for launch in plan.launches]
+        self._block_starts = [0, *itertools.accumulate(blocks)]
+        self._uniform_sources = np.zeros(self._block_starts[-1], np.intp)
+        for start, launch in zip(self._block_starts, plan.launches, strict=False):
+            self._uniform_sources[start : start + len(launch.uniforms)] = [number(value) for value in launch.uniforms]
+        expressions = [value for _, value in numbers.values()]
+        self._evaluate = evaluator(expressions)
+        self._uniforms = gpu.raw.buffer(4 * max(self._block_starts[-1], 4), UNIFORM | COPY_DST)
+
+        self.shapes: list[tuple[int, ...]] = []
+        self._sizes: Sizes | None = None
+        self._values: list[int] | None = None
+        self._room = [0] * len(plan.slots)
+        self._symbolic_counts = {at: 0 for at in self._group_counts if isinstance(expressions[at], Sym)}
+        self._grids: list[tuple[int, int]] = []
+        self.forget_buffers()
+        gpu.holders.add(self)
+
+    def forget_buffers(self) -> None:
+        self._bound: dict[tuple[int, ...], Bound] = {}
+        self._bind_groups: list[dict[tuple[int, ...], Any]] = [{} for _ in self._plan.launches]
+
+    def bind(self, inputs: Sequence[Array], sizes: Sizes) -> tuple[list[Any], Bound]:
+        """The `Storage` for each slot and then for the status word, if there is one; and the dispatches."""
+        gpu, room = self._gpu, self._room
+        if sizes != self._sizes:
+            self._resize(sizes)
+        storages: list[Any] = [*self._fixed, None]
+        for at, position in self._inputs:
+            value = inputs[position]
+            if isinstance(value, DeviceArray):
+                storages[at] = to_device(gpu, value).storage
+                continue
+            room[at] = _with_room(room[at], value.nbytes)
+            storages[at] = gpu.pool.allocate(room[at])
+            with profiling.span("upload", f"input {position}", value.nbytes):
+                gpu.transfers.upload(storages[at], value)
+        for at in self._made:
+            storages[at] = gpu.pool.allocate(room[at])
+        if self._plan.messages:
+            storages[-1] = gpu.pool.allocate(4)
+            gpu.raw.write(storages[-1].buffers[0], 0, _ZERO_WORD)
+        key = tuple([buffer.serial for at in self._varying for buffer in storages[at].buffers])
+        bound: Bound = self._bound.get(key) or _remember(self._bound, key, Bound(self._bind_all(storages)))
+        if bound.grids is not self._grids:
+            steps = zip(self._pipelines, bound.groups, self._grids, strict=True)
+            bound.dispatches = [Dispatch(pipeline.handle, group, *grid) for pipeline, group, grid in steps]
+            bound.grids, bound.uses, bound.recorded = self._grids, 0, None
+        bound.uses += 1
+        return storages, bound
+
+    def _resize(self, sizes: Sizes) -> None:
+        values = self._evaluate(sizes)
+        if values != self._values:
+            for at, choices in zip(self._made, self._slot_sizes, strict=True):
+                self._room[at] = _with_room(self._room[at], max([values[choice] for choice in choices]))
+            counts = {at: _with_room(old, _rounded_up(values[at])) for at, old in self._symbolic_counts.items()}
+            if counts != self._symbolic_counts or self._values is None:
+                self._symbolic_counts = counts
+                self._grids = [_grid(counts.get(at, values[at])) for at in self._group_counts]
+            if self._uniform_sources.size:
+                words = np.array([value & 0xFFFFFFFF for value in values], np.uint32)
+                self._gpu.raw.write(self._uniforms, 0, words[self._uniform_sources])
+            self.shapes = [tuple([values[at] for at in shape]) for shape in self._output_shapes]
+            self._values = values
+        self._sizes = dict(sizes)
+
+    def _bind_all(self, storages: Sequence[Storage]) -> list[Any]:
+        groups = []
+        spans = itertools.pairwise(self._block_starts)
+        for launch, pipeline, kept, (start, end) in zip(
+            self._plan.launches, self._pipelines, self._bind_groups, spans, strict=True
+        ):
+            buffers = [storages[slot].buffers[part] for slot, part, _ in launch.bindings]
+            key = tuple([buffer.serial for buffer in buffers])
+            if key not in kept:
+                made = self._gpu.raw.bind_group(pipeline.layout, self._uniforms, 4 * start, 4 * (end - start), buffers)
+                _remember(kept, key, made)
+            groups.append(kept[key])
+        return groups
