@@ -14,6 +14,9 @@ each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 # Their results are integers or bools, they have no inputs, or only the user knows their meaning.
 WITHOUT_GRADIENT = {"isnan", "isinf", "signbit", "eq", "ne", "lt", "le", "not", "and", "or", "xor", "shl", "shr"}
 WITHOUT_GRADIENT |= {"argsort", "iota", "size", "words", "custom"}
+# Compiling every case takes the software driver a minute; these reach each kind of kernel that gradients use.
+QUICK = {"activations", "slice", "take", "scatter set", "prod", "scan mul", "fft", "broadcast matmul", "grouped conv"}
+QUICK |= {"max_pool", "avg_pool", "cross_entropy", "layer_norm", "attention"}
 
 
 def on_numpy():
@@ -86,7 +89,9 @@ def test_symbolic_sizes_give_the_same_gradient(case):
             np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-12, atol=1e-12)
 
 
-@each_case
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, id=case.name, marks=[] if case.name in QUICK else pytest.mark.long) for case in CASES]
+)
 def test_float32_on_the_device(case):
     inputs = [x.astype(np.float32) for x in case.inputs()]
     with on_numpy():

@@ -103,6 +103,13 @@ def test_captured_work_is_done_once():
     assert tw.stats().dispatches == before + 1
 
 
+def test_a_tensor_that_escapes_its_trace_has_no_value():
+    escaped = []
+    tw.jit(lambda x: escaped.append(x + 1))(ramp(6))
+    with pytest.raises(tw.Error, match="used outside"):
+        np.asarray(escaped[0])
+
+
 def test_methods_compile():
     class Model:
         @tw.jit

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from tensorweft.compiler.options import Options
+from tensorweft.errors import UnsupportedError
 from tensorweft.graph.node import Graph, Node, apply, parameter, topological
 from tensorweft.graph.sym import variable
 from tensorweft.runtime.arrays import Array, DeviceArray, leaf, to_device
@@ -51,6 +52,8 @@ def _program_graph(order: Sequence[Node], outputs: Sequence[Node], offsets: Offs
     attributes = offsets.attributes(order)
     words = 0
     for node in order:
+        if node.op == "input":
+            raise UnsupportedError("a tensor from inside a compiled function was used outside it; return it instead")
         if node.data is None:
             # Every node is copied: the originals are about to become leaves.
             inputs = tuple(replaced[source] for source in node.inputs)

@@ -31,7 +31,8 @@ def _operands(x: Tensor, filters: Tensor) -> tuple[Node, Node, int]:
     rank = spatial_rank(image)
     if w.ndim != image.ndim:
         raise ShapeError(f"filters of shape {w.shape} do not fit a tensor of shape {image.shape}")
-    return image, w, rank
+    # A model fixes the sizes of its filters, and kernels that know them are faster, so a trace depends on them.
+    return image, build.reshape(w, map(int, w.shape)), rank
 
 
 def conv(
