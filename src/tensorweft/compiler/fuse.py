@@ -41,6 +41,14 @@ def _taps(node: Node) -> int:
     return hint(node.inputs[0].size) // max(hint(node.size), 1) if node.op == "unrolled_reduce" else 1
 
 
+def _length(node: Node) -> int:
+    """A 64-bit division or power is a loop, and a driver may take minutes over a shader with dozens of them."""
+    loops = (
+        node.op in ("div", "floordiv", "mod", "fmod", "pow") and node.dtype.kind in "iu" and node.dtype.itemsize == 8
+    )
+    return _MOST_STEPS // 3 if loops else _taps(node)
+
+
 def _own_cost(node: Node) -> int:
     if _is_free(node):
         return 0
@@ -147,7 +155,7 @@ class _Limiter:
             steps = frozenset(chain).union(*(self._steps[x] for x in inlined))
             depth = 1 + max((self._depth[x] for x in inlined), default=0)
             helpful = [x for x in inlined if self._bindings(self._reads[x]) > self._parts(x)]
-            unrolled = sum(_taps(step) for step in steps) * _taps(node)
+            unrolled = sum(map(_length, steps)) * _taps(node)
             if self._bindings(reads) > room and helpful:
                 self._stored.add(max(helpful, key=lambda x: self._bindings(self._reads[x]) - self._parts(x)))
             elif depth > _DEEPEST or (unrolled > _MOST_STEPS and inlined and node.kind != "view"):
