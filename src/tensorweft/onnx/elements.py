@@ -30,7 +30,7 @@ class Emulated(Tensor):
 
 
 def element_name(element: int) -> str:
-    return TensorProto.DataType.Name(element).lower()  # type: ignore[arg-type]
+    return str(TensorProto.DataType.Name(element)).lower()
 
 
 @functools.cache

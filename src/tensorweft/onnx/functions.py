@@ -81,4 +81,5 @@ class Expansion:
             text = schema.get_function_with_opset_version(min(schema.function_opset_versions))  # type: ignore[attr-defined]
         if not text:
             raise UnsupportedError("ONNX has no definition for these attributes and input types")
-        return FunctionProto.FromString(text)
+        function: FunctionProto = FunctionProto.FromString(text)
+        return function

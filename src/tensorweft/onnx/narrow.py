@@ -22,7 +22,7 @@ def bit_width(element: int) -> int:
 
 
 def integer_range(element: int) -> tuple[int, int]:
-    info = ml_dtypes.iinfo(elements.host_dtype(element))
+    info = ml_dtypes.iinfo(elements.host_dtype(element))  # type: ignore[no-untyped-call]
     return int(info.min), int(info.max)
 
 
@@ -52,7 +52,7 @@ def wrapped(x: Tensor, element: int) -> Tensor:
 def rounded(x: Tensor, element: int, saturate: bool) -> Tensor:
     """The nearest values of a narrow float type, ties to even."""
     dtype = elements.host_dtype(element)
-    info, x = ml_dtypes.finfo(dtype), ops.astype(x, dtypes.float32)
+    info, x = ml_dtypes.finfo(dtype), ops.astype(x, dtypes.float32)  # type: ignore[no-untyped-call]
     bits, dropped = ops.bitcast(abs(x), dtypes.uint32), _FRACTION_BITS - info.nmant
     size = ops.bitcast((bits + ((bits >> dropped) & 1) + (2 ** (dropped - 1) - 1)) >> dropped << dropped, x.dtype)
     if info.bits < 16:

@@ -12,11 +12,11 @@ from tensorweft.errors import ArgumentError, DTypeError, ShapeError, Unsupported
 from tensorweft.graph import build
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.onnx import elements
-from tensorweft.onnx.strings import current_strings
 from tensorweft.runtime.arrays import Array
 from tensorweft.runtime.tracing import Axes
 from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.tensor.strings import current_strings
 
 DeclaredShape = list[int | str | None]
 

@@ -29,6 +29,7 @@ class Operator(NamedTuple):
 
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = {}
+_keywords: dict[Implementation | None, frozenset[str]] = {}
 
 
 def operator(
@@ -40,7 +41,10 @@ def operator(
     """
 
     def register(function: _Decorated) -> _Decorated:
-        keywords = frozenset(key for f in (function, attributes_of) if f for key in inspect.signature(f).parameters)
+        inherited = _keywords.get(attributes_of) or (
+            inspect.signature(attributes_of).parameters if attributes_of else ()
+        )
+        keywords = _keywords[function] = frozenset([*inspect.signature(function).parameters, *inherited])
         for name in names:
             versions = OPERATORS.setdefault((domain, name), [])
             versions.append(Operator(function, since, keywords, on_host))

@@ -15,8 +15,8 @@ from tensorweft.graph.constant import constant, deferred_constant
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
 from tensorweft.onnx import elements, narrow
-from tensorweft.onnx.strings import StringTable
 from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.tensor.strings import StringTable
 
 _READ_AT_ONCE = 1024
 

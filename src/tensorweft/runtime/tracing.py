@@ -7,6 +7,7 @@ real hints, and again in each later run, between two programs.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorweft.compiler.options import Options
+from tensorweft.errors import Error
 from tensorweft.graph import sym
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.guards import Assumptions
@@ -122,7 +124,13 @@ def _using(tracer: Tracer | None) -> Iterator[None]:
 def tracing(options: Options) -> Iterator[Tracer]:
     tracer = Tracer(options)
     with _using(tracer):
-        yield tracer
+        try:
+            yield tracer
+        except Error as error:
+            # The caller knows sizes by their values, not by the names of their variables.
+            hints = tracer.assumptions.hints
+            error.args = (re.sub(r"\w+", lambda word: str(hints.get(word[0], word[0])), str(error)),)
+            raise
 
 
 @contextmanager

@@ -88,7 +88,9 @@ class _Bound:
             value = known.item()
         self._fixed = value if isinstance(value, int) else 0
         if isinstance(value, Sym):
-            value = Tensor(build.full((max(value, 0), 0), False, dtypes.bool_))  # the shape tells the number
+            value = Tensor(
+                build.full((value if value > 0 else 0, 0), False, dtypes.bool_)
+            )  # the shape tells the number
         self.tensors = [value] if isinstance(value, Tensor) else []
 
     def take(self, arrays: list[Array]) -> int:
@@ -145,7 +147,7 @@ def loop(
                 break
             inputs = [np.array(iteration, np.int64), *outer, *current.arrays]
             result = routine(Computed(inputs, [(), *outer_varying, *current.varying], current.layout))
-            layout, carried, more = result.layout  # type: ignore[misc]
+            layout, carried, more = result.layout
             if more is None:
                 more = to_host([result.arrays.pop()])[0].item()
             current = Computed(result.arrays[:carried], result.varying[:carried], layout)
@@ -157,7 +159,7 @@ def loop(
 
     bounds = [*most.tensors, *going.tensors]
     tensors, note = steer(tracer, "loop", repeat, [*bounds, *captures.passed, *state.tensors])
-    layout, carried = note  # type: ignore[misc]
+    layout, carried = note
     return Bundle(tensors[:carried], layout), list(tensors[carried:])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorweft.graph.node import Node
 from tensorweft.graph.sym import Sym
@@ -19,7 +19,7 @@ class Bundle(NamedTuple):
     """Tensors, and a note on how they belong together that may decide what is traced."""
 
     tensors: Sequence[Tensor]
-    layout: Hashable = None
+    layout: Any = None  # hashable
 
 
 class Computed(NamedTuple):
@@ -27,7 +27,7 @@ class Computed(NamedTuple):
 
     arrays: list[Array]
     varying: list[Varying]
-    layout: Hashable = None
+    layout: Any = None  # hashable
 
 
 def varying_axes(tensors: Sequence[Tensor]) -> list[Varying]:

@@ -83,7 +83,7 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
             return ops.where(whole, base ** ops.astype(exponent, base.dtype), ops.astype(real, base.dtype))
     if base.dtype == dtypes.float16 != exponent.dtype:
         return ops.astype(ops.astype(base, dtypes.float32) ** ops.astype(exponent, dtypes.float32), base.dtype)
-    return base ** ops.astype(exponent, base.dtype)  # type: ignore[no-any-return]
+    return base ** ops.astype(exponent, base.dtype)
 
 
 @operator("BitShift")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from tensorweft import ops
 from tensorweft.graph.movement import dilated, window_counts
@@ -16,106 +17,77 @@ from tensorweft.tensor.core import Tensor
 Ints = Sequence[int]
 
 
-def padding(auto_pad: str, pads: Ints | None) -> Padding:
-    if auto_pad not in ("NOTSET", ""):
-        return {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}[auto_pad]
-    return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True)) if pads else 0
-
-
 def _window_first(w: Tensor) -> Tensor:
     return ops.permute_dims(w, (*range(2, w.ndim), 1, 0))
 
 
-@operator("Conv")
-def conv(
-    x: Tensor,
-    w: Tensor,
-    b: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Tensor:
+class Window(NamedTuple):
+    """The attributes that say how a window slides."""
+
+    auto_pad: str = "NOTSET"
+    dilations: Ints = ()
+    kernel_shape: Ints = ()
+    pads: Ints = ()
+    strides: Ints = ()
+
+    def sliding(self) -> dict[str, Any]:
+        """As arguments for `tw.nn`."""
+        rank = len(self.pads) // 2
+        widths: Padding = list(zip(self.pads[:rank], self.pads[rank:], strict=True)) or 0
+        if self.auto_pad not in ("NOTSET", ""):
+            widths = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}[self.auto_pad]
+        return {"stride": self.strides or 1, "padding": widths, "dilation": self.dilations or 1}
+
+    def stride(self, axis: int) -> int:
+        return self.strides[axis] if self.strides else 1
+
+    def dilation(self, axis: int) -> int:
+        return self.dilations[axis] if self.dilations else 1
+
+    def padding(self, axis: int) -> Ints:
+        """The explicit widths before and after an axis."""
+        return self.pads[axis :: len(self.pads) // 2] if self.pads else (0, 0)
+
+
+@operator("Conv", attributes_of=Window)
+def conv(x: Tensor, w: Tensor, b: Tensor | None = None, *, group: int = 1, **window: Any) -> Tensor:
     one_type(x, w)
-    y = nn.conv(
-        channels_last(x),
-        _window_first(w),
-        b,
-        stride=strides or 1,
-        padding=padding(auto_pad, pads),
-        dilation=dilations or 1,
-        groups=group,
-    )
-    return channels_first(y)
+    return channels_first(nn.conv(channels_last(x), _window_first(w), b, groups=group, **Window(**window).sliding()))
 
 
-@operator("ConvTranspose")
+@operator("ConvTranspose", attributes_of=Window)
 def conv_transpose(
     x: Tensor,
     w: Tensor,
     b: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
     group: int = 1,
-    kernel_shape: Ints = (),
     output_padding: Ints = (),
     output_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **attributes: Any,
 ) -> Tensor:
-    rank = x.ndim - 2
-    strides, dilations, extra = strides or [1] * rank, dilations or [1] * rank, output_padding or [0] * rank
-    widths = padding(auto_pad, pads)
-    if output_shape or auto_pad.startswith("SAME"):
-        widths = []
+    window, rank = Window(**attributes), x.ndim - 2
+    sliding, extra = window.sliding(), output_padding or [0] * rank
+    if output_shape or window.auto_pad.startswith("SAME"):
+        sliding["padding"] = []
         for axis, (size, width) in enumerate(zip(x.shape[2:], w.shape[2:], strict=True)):
-            natural = (size - 1) * strides[axis] + dilated(width, dilations[axis]) + extra[axis]
-            surplus = natural - (output_shape[axis - rank] if output_shape else size * strides[axis])
-            before = max(surplus // 2 if auto_pad == "SAME_UPPER" else surplus - surplus // 2, 0)
-            widths.append((before, surplus - before))
-    y = nn.conv_transpose(
-        channels_last(x),
-        _window_first(w),
-        b,
-        stride=strides,
-        padding=widths,
-        dilation=dilations,
-        groups=group,
-        output_padding=extra,
+            natural = (size - 1) * window.stride(axis) + dilated(width, window.dilation(axis)) + extra[axis]
+            surplus = natural - (output_shape[axis - rank] if output_shape else size * window.stride(axis))
+            before = max(surplus // 2 if window.auto_pad == "SAME_UPPER" else surplus - surplus // 2, 0)
+            sliding["padding"].append((before, surplus - before))
+    return channels_first(
+        nn.conv_transpose(channels_last(x), _window_first(w), b, groups=group, output_padding=extra, **sliding)
     )
-    return channels_first(y)
 
 
-@operator("Col2Im")
-def col2im(
-    columns: Tensor,
-    image_shape: Tensor,
-    block_shape: Tensor,
-    *,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Tensor:
-    space, block = sizes(image_shape), integers(block_shape)
-    rank, taps = len(block), math.prod(block)
-    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
-    padded = tuple(size + sum(pads[axis::rank]) for axis, size in enumerate(space))
-    counts = window_counts(padded, tuple(block), tuple(strides), tuple(dilations))
+@operator("Col2Im", attributes_of=Window)
+def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **attributes: Any) -> Tensor:
+    window, space, block = Window(**attributes), sizes(image_shape), integers(block_shape)
+    axes, taps = range(len(block)), math.prod(block)
+    padded = tuple(size + sum(window.padding(axis)) for axis, size in enumerate(space))
+    counts = window_counts(padded, tuple(block), tuple(map(window.stride, axes)), tuple(map(window.dilation, axes)))
     # A transposed convolution in which each tap has a channel of its own.
-    patches, one_tap = (
-        ops.reshape(columns, (-1, taps, *counts)),
-        ops.reshape(ops.eye(taps, dtype=columns.dtype), (taps, 1, *block)),
-    )
-    images = nn.conv_transpose(
-        channels_last(patches),
-        _window_first(one_tap),
-        stride=strides,
-        padding=padding("NOTSET", pads),
-        dilation=dilations,
-        output_size=space,
-    )
+    patches = channels_last(ops.reshape(columns, (-1, taps, *counts)))
+    one_tap = ops.reshape(ops.eye(taps, dtype=columns.dtype), (*block, 1, taps))
+    images = nn.conv_transpose(patches, one_tap, output_size=space, **window.sliding())
     return ops.reshape(images, (columns.shape[0], columns.shape[1] // taps, *space))

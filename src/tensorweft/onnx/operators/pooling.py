@@ -9,36 +9,34 @@ from tensorweft.graph import dtypes
 from tensorweft.graph.node import apply
 from tensorweft.graph.sym import MAX_SIZE, product
 from tensorweft.onnx.operators.arguments import channels_first, channels_last, sizes, widened
-from tensorweft.onnx.operators.convolution import Ints, padding
+from tensorweft.onnx.operators.convolution import Ints, Window
 from tensorweft.onnx.registry import operator
 from tensorweft.ops import nn
 from tensorweft.ops.nn.pooling import pool_geometry
 from tensorweft.tensor.core import Tensor, node_of
 
 
-def _sliding(
-    auto_pad: str = "NOTSET", ceil_mode: int = 0, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
-) -> dict[str, Any]:
-    widths = padding(auto_pad, pads)
-    partial_windows = bool(ceil_mode) and not auto_pad.startswith("SAME")
-    return {"stride": strides or 1, "padding": widths, "dilation": dilations or 1, "ceil_mode": partial_windows}
+def _sliding(kernel_shape: Ints, ceil_mode: int = 0, **attributes: Any) -> dict[str, Any]:
+    window = Window(**attributes)
+    partial_windows = bool(ceil_mode) and not window.auto_pad.startswith("SAME")
+    return {"window": kernel_shape, "ceil_mode": partial_windows, **window.sliding()}
 
 
 def _space(x: Tensor) -> tuple[int, ...]:
     return tuple(range(2, x.ndim))
 
 
-@operator("MaxPool", attributes_of=_sliding)
+@operator("MaxPool", attributes_of=Window)
 def max_pool(
-    x: Tensor, *, kernel_shape: Ints, storage_order: int = 0, outputs: int, **window: Any
+    x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, outputs: int, **window: Any
 ) -> Tensor | tuple[Tensor, Tensor]:
-    sliding = _sliding(**window)
-    peaks = channels_first(nn.max_pool(channels_last(x), kernel_shape, **sliding))
-    return peaks if outputs == 1 else (peaks, _peak_indices(x, peaks, kernel_shape, sliding, bool(storage_order)))
+    sliding = _sliding(ceil_mode=ceil_mode, **window)
+    peaks = channels_first(nn.max_pool(channels_last(x), **sliding))
+    return peaks if outputs == 1 else (peaks, _peak_indices(x, peaks, sliding, bool(storage_order)))
 
 
-def _peak_indices(x: Tensor, peaks: Tensor, window: Ints, sliding: dict[str, Any], column_major: bool) -> Tensor:
-    geometry, _ = pool_geometry(node_of(channels_last(x)), window, **sliding)
+def _peak_indices(x: Tensor, peaks: Tensor, sliding: dict[str, Any], column_major: bool) -> Tensor:
+    geometry, _ = pool_geometry(node_of(channels_last(x)), **sliding)
     widths = [(0, 0), *zip(geometry["low"], geometry["high"], strict=True), (0, 0)]
     steps = {name: geometry[name] for name in ("window", "strides", "dilations")}
 
@@ -57,43 +55,24 @@ def _peak_indices(x: Tensor, peaks: Tensor, window: Ints, sliding: dict[str, Any
     return ops.astype(first, dtypes.int64)
 
 
-@operator("MaxUnpool")
-def max_unpool(
-    x: Tensor,
-    indices: Tensor,
-    output_shape: Tensor | None = None,
-    *,
-    kernel_shape: Ints,
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Tensor:
-    shape = list(x.shape) if output_shape is None else sizes(output_shape)
-    if output_shape is None:
-        for axis, width in enumerate(kernel_shape):
-            cut = sum(pads[axis :: len(kernel_shape)])
-            shape[2 + axis] = (shape[2 + axis] - 1) * (strides[axis] if strides else 1) + width - cut
+@operator("MaxUnpool", attributes_of=Window)
+def max_unpool(x: Tensor, indices: Tensor, output_shape: Tensor | None = None, **attributes: Any) -> Tensor:
+    window, shape = Window(**attributes), list(x.shape)
+    for axis, width in enumerate(window.kernel_shape):
+        shape[2 + axis] = (shape[2 + axis] - 1) * window.stride(axis) + width - sum(window.padding(axis))
+    shape = shape if output_shape is None else sizes(output_shape)
     return ops.reshape(ops.scatter(ops.zeros(product(shape), dtype=x.dtype), (indices,), x, mode="strict"), shape)
 
 
-@operator("AveragePool")
-def average_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Tensor:
-    sliding = _sliding(auto_pad, ceil_mode, dilations, pads, strides)
-    return channels_first(nn.avg_pool(channels_last(x), kernel_shape, count_padding=bool(count_include_pad), **sliding))
+@operator("AveragePool", attributes_of=Window)
+def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Any) -> Tensor:
+    sliding = _sliding(ceil_mode=ceil_mode, **window)
+    return channels_first(nn.avg_pool(channels_last(x), count_padding=bool(count_include_pad), **sliding))
 
 
-@operator("LpPool", attributes_of=_sliding)
-def lp_pool(x: Tensor, *, kernel_shape: Ints, p: int = 2, **window: Any) -> Tensor:
-    geometry, _ = pool_geometry(node_of(channels_last(x)), kernel_shape, **_sliding(**window))
+@operator("LpPool", attributes_of=Window)
+def lp_pool(x: Tensor, *, ceil_mode: int = 0, p: int = 2, **window: Any) -> Tensor:
+    geometry, _ = pool_geometry(node_of(channels_last(x)), **_sliding(ceil_mode=ceil_mode, **window))
     total = Tensor(apply("pool", node_of(channels_last(abs(widened(x)) ** p)), combine="add", **geometry))
     return ops.astype(channels_first(total ** (1 / p)), x.dtype)
 

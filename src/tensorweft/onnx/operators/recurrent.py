@@ -13,19 +13,14 @@ from typing import Any, NamedTuple, TypeAlias
 from tensorweft import ops
 from tensorweft.errors import UnsupportedError
 from tensorweft.graph import dtypes
-from tensorweft.graph.sym import Sym, ceil_div
 from tensorweft.onnx import registry
 from tensorweft.onnx.operators.shapes import pieces
 from tensorweft.onnx.registry import operator
 from tensorweft.tensor.core import Tensor
-from tensorweft.transforms.control import Turn, loop
-from tensorweft.transforms.routine import Bundle
+from tensorweft.transforms.recurrence import Cell, recur
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
-# (the input's share of the gates, the states, the weights) to the next states, the output first.
-Cell: TypeAlias = Callable[[Tensor, Sequence[Tensor], Sequence[Tensor]], list[Tensor]]
 
-_STEPS_A_BLOCK = 8
 _ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")
 _OWN_ACTIVATIONS: dict[str, registry.Implementation] = {
     "affine": lambda x, *, alpha=1.0, beta=0.0: x * alpha + beta,
@@ -86,33 +81,6 @@ def _biases(b: Tensor | None, w: Tensor) -> list[Tensor]:
     return _gates((ops.zeros((w.shape[0], 2 * w.shape[1]), dtype=w.dtype) if b is None else b)[:, None], 2)
 
 
-def _steps(
-    cell: Cell, inputs: Tensor, active: Tensor | None, states: Sequence[Tensor], weights: Sequence[Tensor]
-) -> tuple[Tensor, Sequence[Tensor]]:
-    outputs = []
-    for at, gates in enumerate(ops.unstack(inputs)):
-        after = cell(gates, states, weights)
-        states = after if active is None else [ops.where(active[at], *pair) for pair in zip(after, states, strict=True)]
-        outputs.append(states[0])
-    return ops.stack(outputs), states
-
-
-def _blocks(
-    cell: Cell, inputs: Tensor, active: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]
-) -> tuple[Tensor, Sequence[Tensor]]:
-    def block(number: Tensor, before: Bundle, captured: list[Tensor]) -> Turn:
-        times = ops.astype(number, dtypes.int32) * _STEPS_A_BLOCK + ops.arange(_STEPS_A_BLOCK, dtype=dtypes.int32)
-        own_inputs, own_active = (ops.take(x, times, axis=0, mode="zero") for x in captured[:2])
-        outputs, after = _steps(cell, own_inputs, own_active, before.tensors, captured[2:])
-        return Turn(Bundle(after), [outputs])
-
-    length = inputs.shape[0]
-    final, [outputs] = loop(block, Bundle(states), [inputs, active, *weights], limit=ceil_div(length, _STEPS_A_BLOCK))
-    return ops.reshape(outputs[:length], (length, *states[0].shape)), [
-        ops.reshape(x, states[0].shape) for x in final.tensors
-    ]
-
-
 def _run(
     cell: Cell,
     settings: _Settings,
@@ -135,13 +103,7 @@ def _run(
     unfinished = ops.ones((length, directions, 1, 1), dtype=dtypes.bool_)
     if lengths is not None:
         unfinished = unfinished & (ops.arange(length, dtype=dtypes.int32)[:, None, None, None] < lengths[:, None])
-    active = settings.in_step_order(unfinished)
-    if length == 0:
-        y = ops.zeros((0, *shape), dtype=x.dtype)
-    elif length == 1 or (not isinstance(length, Sym) and length <= _STEPS_A_BLOCK):
-        y, states = _steps(cell, inputs, None if lengths is None else active, states, weights)
-    else:
-        y, states = _blocks(cell, inputs, active, states, weights)
+    y, states = recur(cell, inputs, None if lengths is None else settings.in_step_order(unfinished), states, weights)
     y = settings.in_step_order(y)
     if lengths is not None:
         y, states = ops.where(unfinished, y, 0), [ops.where(lengths[:, None] > 0, state, 0) for state in states]

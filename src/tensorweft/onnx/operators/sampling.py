@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tensorweft import ops
 from tensorweft.graph import dtypes
@@ -21,9 +21,9 @@ from tensorweft.onnx.operators.arguments import (
     sizes,
     widened,
 )
-from tensorweft.onnx.operators.convolution import Ints
-from tensorweft.onnx.operators.resize import cubic_weight
+from tensorweft.onnx.operators.convolution import Ints, Window
 from tensorweft.onnx.registry import MICROSOFT, operator
+from tensorweft.ops.image.interpolation import cubic_weight
 from tensorweft.tensor.core import Tensor
 
 # For one axis: the pixels that take part in each sample, and their weights.
@@ -152,7 +152,7 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Ints, spatial_scale: 
     return ops.where(pooled == -math.inf, 0, pooled)
 
 
-@operator("DeformConv")
+@operator("DeformConv", attributes_of=Window)
 def deform_conv(
     x: Tensor,
     w: Tensor,
@@ -160,21 +160,18 @@ def deform_conv(
     b: Tensor | None = None,
     mask: Tensor | None = None,
     *,
-    dilations: Ints = (),
     group: int = 1,
-    kernel_shape: Ints = (),
     offset_group: int = 1,
-    pads: Ints = (),
-    strides: Ints = (),
+    **attributes: Any,
 ) -> Tensor:
-    batch, window, space = x.shape[0], w.shape[2:], offset.shape[2:]
+    batch, window, space = x.shape[0], Window(**attributes), offset.shape[2:]
     rank = len(space)
-    samples = (batch, offset_group, *window, *space)
+    samples = (batch, offset_group, *w.shape[2:], *space)
     shifts = ops.unstack(ops.reshape(widened(offset), (*samples[: 2 + rank], rank, *space)), axis=2 + rank)
     axes = []
     for axis, shift in enumerate(shifts):
-        tap = positions(samples, 2 + axis) * (dilations[axis] if dilations else 1)
-        corner = positions(samples, 2 + rank + axis) * (strides[axis] if strides else 1) - (pads[axis] if pads else 0)
+        tap = positions(samples, 2 + axis) * window.dilation(axis)
+        corner = positions(samples, 2 + rank + axis) * window.stride(axis) - window.padding(axis)[0]
         axes.append(_taps(shift + (tap + corner)))
     image = ops.moveaxis(ops.reshape(x, (batch, offset_group, -1, *x.shape[2:])), 2, -1)
     patches = _sampled(image, [positions(samples, 0), positions(samples, 1)], axes)

@@ -63,7 +63,8 @@ def mel_weight_matrix(
     output_datatype: int = TensorProto.FLOAT,
 ) -> Tensor:
     [count], [samples], [hertz] = map(integers, (bins, length, rate))
-    mels = np.linspace(*np.log1p(np.array(numbers(lowest) + numbers(highest)) / 700), count + 2, endpoint=False)
+    bottom, top = np.log1p(np.array(numbers(lowest) + numbers(highest)) / 700)
+    mels = np.linspace(bottom, top, count + 2, endpoint=False)
     edges = ops.asarray(((samples + 1) * 700 * np.expm1(mels) // hertz).astype(np.float32))
     low, centre, high = edges[:-2], edges[1:-1], edges[2:]
     row = ops.arange(samples // 2 + 1, dtype=edges.dtype)[:, None]

@@ -16,9 +16,9 @@ from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.onnx import elements
 from tensorweft.onnx.registry import operator
-from tensorweft.onnx.strings import current_strings
 from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.host import call_on_host
+from tensorweft.tensor.strings import current_strings
 
 _IMAGE_FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 

@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+from onnx_models.building import agree, assert_same, ints, model, normal, single
+
+import tensorweft as tw
+from tensorweft.runtime.arrays import Reading
+from tensorweft.transforms.control import cond, while_loop
+
+
+def test_if_on_data_traces_each_branch_once():
+    text = """(float[n, 4] x, bool c) => (z) {
+        y = If(c) <then_branch = t () => (r) { r = MatMul(x, w) },
+                   else_branch = e () => (r) { r = Concat<axis=0>(x, x) }>
+        z = Relu(y) }"""
+    feeds = [{"x": normal(n, 4), "c": np.array(n % 2 == 0)} for n in (5, 6, 7, 8)]
+    assert agree(model(text, w=normal(4, 4)), *feeds) == 3
+
+
+def test_if_on_a_size_is_a_guard():
+    text = """(float[n] x) => (y) { n = Size(x)  c = Less(n, six)
+        y = If(c) <then_branch = t () => (r) { r = Neg(x) }, else_branch = e () => (r) { r = Unsqueeze(x, axes) }> }"""
+    assert agree(model(text, six=np.int64(6), axes=ints(0)), *({"x": normal(n)} for n in (3, 7, 4, 8))) == 2
+
+
+def test_branches_may_give_sequences_of_different_lengths():
+    text = """(float[n] x, bool c) => (a, b) { a, b = If(c) <
+        then_branch = t () => (p, q) { p = SequenceConstruct(x)  q = SequenceConstruct(x, x) },
+        else_branch = e () => (p, q) { p = SequenceConstruct(x, x)  q = SequenceConstruct(x) }> }"""
+    agree(model(text), *({"x": normal(2), "c": np.array(c)} for c in (True, False, True)))
+
+
+def test_loop_is_traced_once_for_every_trip_count():
+    text = """(float[n, 3] x, int64 count, bool go) => (total, rows) {
+        total, rows = Loop(count, go, start) <
+          body = b (int64 i, bool c, float[1, 3] sum) => (bool d, float[1, 3] next, float[1, 3] row) {
+            first = Unsqueeze(i, axes)  last = Add(first, one)  row = Slice(x, first, last)
+            next = Add(sum, row)  d = Identity(c) }> }"""
+    built = model(text, start=np.zeros((1, 3), np.float32), axes=ints(0), one=ints(1))
+    feeds = [{"x": normal(20, 3), "count": np.array(count), "go": np.array(True)} for count in range(21)]
+    agree(built, *feeds, feeds[5] | {"go": np.array(False)})
+    assert agree(built, *feeds[1:]) == 2  # the model and the body
+
+
+def test_loop_stops_on_data_while_its_state_grows():
+    text = """(float[1] x, float limit) => (y) {
+        y = Loop("", go, x) <body = b (int64 i, bool c, float[?] items) => (bool d, float[?] more) {
+            total = ReduceSum(items)  more = Concat<axis=0>(items, total)  d = Less(total, limit) }> }"""
+    feeds = [{"x": np.ones(1, np.float32), "limit": np.array(limit, np.float32)} for limit in (10, 50, 100)]
+    assert agree(model(text, go=np.array(True)), *feeds) <= 3
+
+
+def test_loop_builds_and_reads_sequences():
+    text = """(float[n] x, int64 count) => (y) { empty = SequenceEmpty()  items = SplitToSequence(x)
+        all = Loop(count, go, empty) <body = b (int64 i, bool c, seq(float[1]) s) => (bool d, seq(float[1]) t) {
+            item = SequenceAt(items, i)  t = SequenceInsert(s, item)  d = Identity(c) }>
+        y = ConcatFromSequence<axis=0>(all) }"""
+    agree(model(text, go=np.array(True)), *({"x": normal(4), "count": np.array(count)} for count in (2, 4, 3)))
+
+
+def test_scan_with_a_branch_inside():
+    text = """(float[2, n] x) => (total, sums) {
+        total, sums = Scan(start, x) <
+            num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1], scan_output_axes=[-1],
+            body = b (float[2] sum, float[2] item) => (float[2] next, float[2] shown) {
+                peak = ReduceMax<keepdims=0>(item)  c = Greater(peak, zero)
+                next = If(c) <then_branch = t () => (r) { r = Add(sum, item) },
+                              else_branch = e () => (r) { r = Identity(start) }>
+                shown = Neg(next) }> }"""
+    agree(model(text, start=normal(2), zero=np.float32(0)), *({"x": normal(2, n)} for n in (7, 8)))
+
+
+def recurrent_inputs(gates, directions, length, lengths):
+    weights = [normal(directions, gates * 4, 3), normal(directions, gates * 4, 4) / 2, normal(directions, gates * 8)]
+    return [normal(length, 2, 3), *weights, lengths, normal(directions, 2, 4)]
+
+
+long = pytest.mark.long
+
+
+@pytest.mark.parametrize(
+    ("op", "gates", "attributes"),
+    [
+        ("LSTM", 4, {"direction": "bidirectional"}),
+        ("GRU", 3, {"linear_before_reset": 1, "direction": "reverse"}),
+        pytest.param("GRU", 3, {"direction": "bidirectional", "clip": 0.7}, marks=long),
+        pytest.param("LSTM", 4, {"input_forget": 1, "clip": 0.8}, marks=long),
+        pytest.param(
+            "LSTM",
+            4,
+            {
+                "activations": ["HardSigmoid", "Softsign", "ScaledTanh"],
+                "activation_alpha": [0.3, 2.0],
+                "activation_beta": [0.4, 0.5],
+            },
+            marks=long,
+        ),
+        pytest.param("RNN", 1, {"direction": "bidirectional", "activations": ["Relu", "Tanh"]}, marks=long),
+    ],
+)
+def test_recurrent_layers_are_traced_once_for_all_lengths(op, gates, attributes):
+    directions = 2 if attributes.get("direction") == "bidirectional" else 1
+    cases = [
+        recurrent_inputs(gates, directions, length, ints(length, length // 4, dtype=np.int32))
+        for length in (13, 16, 11)
+    ]
+    models = [single(op, *inputs, outputs=3 if op == "LSTM" else 2, hidden_size=4, **attributes) for inputs in cases]
+    built, feeds = models[0][0], [feed for _, feed in models]
+    assert agree(built, *feeds) <= 3  # the model, a block of steps, and the joining of blocks
+
+
+def test_recurrent_steps_do_not_wait_for_the_device(monkeypatch):
+    built, feed = single("RNN", *recurrent_inputs(1, 1, 40, None), hidden_size=4)
+    session, readings, finish = tw.InferenceSession(built), [], Reading.finish
+    session.run(None, feed)
+    monkeypatch.setattr(Reading, "finish", lambda self: readings.append(self) or finish(self))
+    session.run(None, feed)
+    assert len(readings) == 1
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tw.jit], ids=["eager", "jit"])
+def test_cond_and_while_loop(wrap):
+    def collatz_steps(start):
+        def step(state):
+            [number] = cond(state[0] % 2 == 0, lambda x: [x[0] // 2], lambda x: [3 * x[0] + 1], state[:1])
+            return [number, state[1] + 1]
+
+        return while_loop(lambda state: state[0] > 1, step, [start, tw.zeros_like(start)])[1]
+
+    counted = wrap(collatz_steps)
+    assert_same([np.asarray(counted(tw.asarray(np.int32(n)))) for n in (6, 1, 7)], list(ints(8, 0, 16, dtype=np.int32)))

@@ -1,0 +1,100 @@
+"""Published models against onnxruntime, at two sizes each. They need the `bench` and `demo` extras and `silero-vad`."""
+
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx_models.building import reference, relative_l2
+
+import tensorweft as tw
+from tensorweft.onnx import backend
+
+pytestmark = pytest.mark.long
+
+
+def downloaded(repository, file):
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(repository, file)
+
+
+def sentences(batch, length):
+    ids = np.random.default_rng(length).integers(1000, 20000, (batch, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+
+def check(path, feeds, tolerance):
+    ours, theirs = tw.InferenceSession(path), onnxruntime.InferenceSession(path)
+    for feed in feeds:
+        error = relative_l2(ours.run(None, feed)[0], theirs.run(None, feed)[0])
+        print(f"{Path(path).name}: {error:.2g}")
+        assert error < tolerance
+
+
+def test_minilm(both_limits):
+    traces = tw.stats().traces
+    check(downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), [sentences(1, 5), sentences(2, 37)], 1e-4)
+    assert tw.stats().traces == traces + 1
+
+
+def test_quantised_minilm():
+    check(downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), [sentences(1, 7), sentences(2, 19)], 0.25)
+
+
+def test_quantised_minilm_integer_operators_are_exact():
+    model = onnx.load(downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    nodes = [node for node in model.graph.node if node.op_type in ("DynamicQuantizeLinear", "MatMulInteger")]
+    names = sorted({name for node in nodes for name in (*node.input, *node.output)} - stored.keys())
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    values = dict(zip(names, reference(model).run(names, sentences(2, 9)), strict=True))
+    values |= {name: onnx.numpy_helper.to_array(tensor) for name, tensor in stored.items()}
+    assert len(nodes) > 50
+    for node in nodes:
+        results = backend.run_node(node, [values[name] for name in node.input], opset_version=11)
+        for name, result in zip(node.output, results, strict=True):
+            np.testing.assert_array_equal(result, values[name], strict=True, err_msg=name)
+
+
+def test_piper():
+    def phonemes(count):
+        ids = np.random.default_rng(count).integers(3, 120, (1, count))
+        return {"input": ids, "input_lengths": np.array([count]), "scales": np.array([0, 1, 0], np.float32)}
+
+    path = downloaded("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    check(path, [phonemes(9), phonemes(16)], 2e-3)
+
+
+@pytest.mark.parametrize(("batch", "rate", "width"), [(1, 16000, 576), (3, 8000, 288)])
+def test_silero_vad(batch, rate, width):
+    path = Path(importlib.util.find_spec("silero_vad").origin).parent / "data" / "silero_vad.onnx"
+    sessions = tw.InferenceSession(path), onnxruntime.InferenceSession(path)
+    states = [np.zeros((2, batch, 128), np.float32)] * 2
+    rng = np.random.default_rng(0)
+    for chunk in range(6):
+        tone = np.sin(np.arange(width) * 0.05 * (1 + chunk)) * 0.3
+        feed = {"input": (tone + rng.normal(0, 0.05, (batch, width))).astype(np.float32), "sr": np.array(rate)}
+        ours, theirs = (
+            session.run(None, feed | {"state": state}) for session, state in zip(sessions, states, strict=True)
+        )
+        errors = list(map(relative_l2, ours, theirs))
+        print(f"silero: {max(errors):.2g}")
+        assert max(errors) < 1e-4
+        states = [ours[1], theirs[1]]
+
+
+def test_whisper_encoder(tmp_path):
+    import torch
+    import transformers
+
+    encoder, path = (
+        transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder.eval(),
+        tmp_path / "whisper.onnx",
+    )
+    features = np.random.default_rng(0).normal(0, 0.5, (2, 80, 3000)).astype(np.float32)
+    example, axes = (torch.from_numpy(features[:1]),), {"features": {0: "batch"}}
+    torch.onnx.export(encoder, example, path, input_names=["features"], dynamic_axes=axes, dynamo=False)
+    check(path, [{"features": features[:1]}, {"features": features}], 1e-4)
