@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from web import layers_model
 
 import tensorweft as tw
 from tensorweft.cli.comparison import relative_error
@@ -43,6 +44,16 @@ def test_run_summarises_in_valid_json(cli, save_model):
     summary = cli("run", model, "-i", "x.npy", "--json", "-o", "out.npz").json["outputs"]["file"]
     assert (summary["min"], summary["max"], summary["largest_at"]) == ("-inf", 2, [2, 0, 1])
     np.testing.assert_array_equal(np.load("out.npz")["file"], [[-1, -np.inf, 2]])
+
+
+def test_a_tensorflow_js_folder(cli, tmp_path):
+    layers_model.save(tmp_path)
+    x = np.random.default_rng(0).standard_normal((2, 6))
+    np.save("x.npy", x)
+    assert cli("run", ".", "-i", "x.npy", "-o", "y.npy").status == 0
+    np.testing.assert_allclose(np.load("y.npy"), layers_model.predict(x), rtol=1e-4)
+    assert cli("info", "model.json", "--json").json["parameters"] == 21
+    assert cli("check", ".").status == 0
 
 
 def test_bench(cli, scorer):

@@ -52,6 +52,17 @@ def test_a_pinned_size_needs_a_range(tmp_path):
     )
 
 
+def test_a_functions_axes_are_tied_and_fixed_as_it_uses_them(tmp_path):
+    def function(a, b, c):
+        return tw.nn.attention(a + b, c, c)
+
+    inputs = {"a": np.zeros((1, 2, 5, 8), np.float32), "b": np.zeros((5, 8), np.float32)}
+    result = tw.web.export(function, tmp_path, inputs=inputs | {"c": np.zeros((1, 2, 7, 8), np.float32)})
+    bundle = json.loads(json.loads(result.module.read_text("utf-8").splitlines()[1].partition("=")[2][:-1]))
+    shapes = [port["shape"] for port in bundle["inputs"]]
+    assert shapes == [["a.0", "a.1", "a.2", 8], ["a.2", 8], ["a.0", "a.1", "c.2", 8]]
+
+
 def test_plans_share_weights_and_float16_halves_them(tmp_path):
     weight = tw.asarray(np.random.default_rng(0).standard_normal((64, 32), np.float32))
     inputs, axes = {"x": np.zeros((9, 64), np.float32)}, {"x": ["rows", None]}

@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from web import layers_model
 from web.chromium import assert_close, decoded, encoded
 from web.encoder import LONGEST, encoder
 
@@ -36,8 +37,24 @@ def test_every_size_matches_onnxruntime(loaded):
     assert loaded.run(ids(0, 5))["states"].shape == (0, 5, 16)
 
 
+def test_a_tensorflow_js_model(site):
+    tw.web.export(layers_model.save(site.folder), site.folder / "bundle")
+    site.load()
+    for batch in (1, 5):
+        x = np.random.default_rng(batch).standard_normal((batch, 6), np.float32)
+        assert_close(site.run({site.page.evaluate("model.inputs[0].name"): x})["dense"], layers_model.predict(x))
+
+
+def test_random_operators_draw_from_the_state_that_is_fed(site):
+    text = '<ir_version: 9, opset_import: ["": 17]> g () => (float[999] y) { y = RandomUniform<shape = [999]>() }'
+    tw.web.export(onnx.parser.parse_model(text), site.folder / "bundle")
+    site.load()
+    first, again, other = (site.run({"random_state": np.uint32([7, count])})["y"] for count in (0, 0, 1))
+    assert (first == again).all() and (first != other).all() and abs(first.mean() - 0.5) < 0.05
+
+
 def test_overlapping_runs_keep_to_their_own_inputs(loaded):
-    feeds = [ids(1, 9), ids(4, 30), ids(1, 9 + 1), ids(2, 2)]
+    feeds = [ids(1, 9), ids(4, 30), ids(1, 10), ids(2, 2)]
     script = """async (all) => {
         const feeds = all.map(decode), runs = feeds.map((one) => model.run(one));
         for (const one of feeds) one.ids.data.fill(0n);

@@ -98,8 +98,8 @@ def _converted(array: HostArray, port: Port) -> HostArray:
 
 def _made_up(port: Port, sizes: dict[str, int], random: np.random.Generator) -> HostArray:
     shape = port.sized(sizes)
-    if port.dtype.kind == "O":
-        raise ArgumentError(f"input {port.name!r} does not hold numbers, so it cannot be made up: give it with --input")
+    if port.dtype.kind == "O" or not port.is_ranked:
+        raise ArgumentError(f"input {port.name!r} cannot be made up, not being numbers of a known shape: use --input")
     if "mask" in port.name.lower():
         return np.ones(shape, port.dtype)
     # 0 and 1 are valid in almost any table that a model looks integers up in.

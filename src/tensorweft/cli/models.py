@@ -53,11 +53,7 @@ def shapes_of(arrays: Mapping[str, HostArray]) -> dict[str, tuple[int, ...]]:
 
 
 def read_model(model: str) -> Model:
+    from tensorweft.cli import onnx_file, tfjs_file  # slow to import, and `devices` needs neither
+
     file = locate(model)
-    if file.suffix.lower() == ".json":
-        from tensorweft.cli import tfjs_file
-
-        return tfjs_file.read(file)
-    from tensorweft.cli import onnx_file
-
-    return onnx_file.read(file)
+    return tfjs_file.read(file) if file.suffix == ".json" else onnx_file.read(file)

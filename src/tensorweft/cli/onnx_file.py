@@ -64,7 +64,7 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     info = ports.describe(value)
     element = value.type.tensor_type.elem_type
     dtype = elements.host_dtype(element) if element else np.dtype(object)  # a sequence or an optional
-    return Port(info.name, dtype, named_axes(info.name, info.shape))
+    return Port(info.name, dtype, named_axes(info.name, info.shape), value.type.tensor_type.HasField("shape"))
 
 
 def _open(file: Path, precision: Any) -> Predict:

@@ -36,7 +36,7 @@ def read(path: Path) -> Model:
 
 def _port(port: tfjs.Port) -> Port:
     dtype = np.dtype(object if port.dtype == "string" else port.dtype or "float32")
-    return Port(port.name, dtype, named_axes(port.name, port.shape or ()))
+    return Port(port.name, dtype, named_axes(port.name, port.shape or ()), is_ranked=port.shape is not None)
 
 
 def _open(path: Path, precision: Any) -> Predict:

@@ -16,6 +16,7 @@ class Port:
     name: str
     dtype: DType
     shape: list[int | str]
+    is_ranked: bool = True  # if not, the model leaves the shape open and `shape` is empty
 
     def sized(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(sizes[axis] if isinstance(axis, str) else axis for axis in self.shape)

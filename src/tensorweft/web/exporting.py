@@ -17,7 +17,7 @@ from tensorweft.web import sources
 from tensorweft.web.bundle import Bundler
 from tensorweft.web.coverage import Coverage
 from tensorweft.web.folder import check_replaceable, replacing, write_scripts
-from tensorweft.web.planning import Browser
+from tensorweft.web.planning import Browser, implied_axes
 from tensorweft.web.shards import Shards
 from tensorweft.web.sources import Source
 
@@ -45,8 +45,8 @@ def export(
 ) -> Export:
     """Write `model` into `folder` as an ES module with its weights, declarations and a page. Needs no GPU.
 
-    `model` is an ONNX or TensorFlow.js model, or a function of Tensors. A function needs `inputs`, an example of each
-    argument in order; `axes` may name an input's axes that vary, with None for each of the others.
+    `model` is an ONNX file, a TensorFlow.js `model.json`, or a function of Tensors. A function needs `inputs`, an
+    example of each argument in order; `axes` may name an input's axes that vary, with None for the others.
     `sizes` fixes an axis that varies, or limits it to a range. `precision="float16"` halves the weights of matrices.
     """
     if precision not in ("float32", "float16"):
@@ -56,9 +56,11 @@ def export(
     check_replaceable(folder)
     with using(Browser()):
         source = _source(model, inputs, axes)
+        if callable(model) and axes is None:
+            source = _with_axes(source, implied_axes(source, options))
         check_axes(sizes, source.inputs)
         ranges = {axis: _as_range(axis, allowed) for axis, allowed in sizes.items()}
-        source = _with_fixed(source, {axis: allowed[0] for axis, allowed in ranges.items() if len(allowed) == 1})
+        source = _with_axes(source, {axis: allowed[0] for axis, allowed in ranges.items() if len(allowed) == 1})
         ranges = {axis: allowed for axis, allowed in ranges.items() if len(allowed) > 1}
         coverage = Coverage(source, ranges, options, TARGET)
         coverage.search(_example(source, ranges))
@@ -76,6 +78,8 @@ def _source(model: Any, inputs: Mapping[str, Any] | None, axes: Mapping[str, Seq
         return sources.from_function(model, inputs, axes or {})
     if inputs is not None or axes is not None:
         raise ArgumentError("inputs and axes describe a function; a model declares its own")
+    if isinstance(model, str | os.PathLike) and (Path(model).is_dir() or Path(model).suffix == ".json"):
+        return sources.from_tfjs(model)
     return sources.from_onnx(model)
 
 
@@ -86,8 +90,8 @@ def _as_range(axis: str, allowed: int | range) -> range:
     return sizes
 
 
-def _with_fixed(source: Source, fixed: Mapping[int | str, int]) -> Source:
-    inputs = [replace(port, shape=[fixed.get(axis, axis) for axis in port.shape]) for port in source.inputs]
+def _with_axes(source: Source, changed: Mapping[Any, int | str]) -> Source:
+    inputs = [replace(port, shape=[changed.get(axis, axis) for axis in port.shape]) for port in source.inputs]
     return replace(source, inputs=inputs)
 
 

@@ -16,10 +16,11 @@ from tensorweft.errors import Error, UnsupportedError
 from tensorweft.gpu.target import Target
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import DType
+from tensorweft.graph.expressions import to_json
 from tensorweft.graph.guards import Guard
-from tensorweft.graph.node import Graph, parameter, rewrite, with_sizes
+from tensorweft.graph.node import Graph, Node, parameter, rewrite, with_sizes
 from tensorweft.runtime.devices import Device
-from tensorweft.runtime.tracing import axis_variable, tracing
+from tensorweft.runtime.tracing import Tracer, axis_variable, tracing
 from tensorweft.web.sources import Source
 
 
@@ -50,10 +51,28 @@ class Refusal:
     error: Error
 
 
-def plan_for(source: Source, example: Mapping[str, int], options: Options, target: Target) -> Compiled | Refusal:
+def _parameters(tracer: Tracer, source: Source, example: Mapping[str, int]) -> list[Node]:
     axes = [[axis if isinstance(axis, str) else None for axis in port.shape] for port in source.inputs]
+    return tracer.parameters([np.zeros(port.sized(example), port.dtype) for port in source.inputs], axes)
+
+
+def implied_axes(source: Source, options: Options) -> dict[str, int | str]:
+    """The axes that the source, at its example, holds to one size or to another axis."""
     with tracing(options) as tracer:
-        inputs = tracer.parameters([np.zeros(port.sized(example), port.dtype) for port in source.inputs], axes)
+        source.build(_parameters(tracer, source, source.example))
+    declared = declared_axes(source)
+    implied: dict[str, int | str] = {}
+    for name, size in tracer.assumptions.equalities().items():
+        axis, form = declared.get(name), to_json(size)
+        # Broadcasting asks every size whether it is 1, so that answer implies nothing.
+        if isinstance(axis, str) and not isinstance(form, list) and form != 1:
+            implied[axis] = declared[form] if isinstance(form, str) else form
+    return implied
+
+
+def plan_for(source: Source, example: Mapping[str, int], options: Options, target: Target) -> Compiled | Refusal:
+    with tracing(options) as tracer:
+        inputs = _parameters(tracer, source, example)
         try:
             outputs = source.build(inputs)
         except Error as error:

@@ -12,7 +12,10 @@ def info(model: ModelArgument, as_json: JsonOption = False) -> None:
     ports = {"input": found.inputs, "output": found.outputs}
     if as_json:
         described = {
-            f"{role}s": [{"name": port.name, "type": port.dtype.name, "shape": port.shape} for port in group]
+            f"{role}s": [
+                {"name": port.name, "type": port.dtype.name, "shape": port.shape if port.is_ranked else None}
+                for port in group
+            ]
             for role, group in ports.items()
         }
         sizes = {"parameters": found.parameters, "weight_bytes": found.weight_bytes}
@@ -28,6 +31,8 @@ def info(model: ModelArgument, as_json: JsonOption = False) -> None:
         }
     )
     rows = (
-        [role, port.name, port.dtype.name, display.shape(port.shape)] for role, group in ports.items() for port in group
+        [role, port.name, port.dtype.name, display.shape(port.shape) if port.is_ranked else "?"]
+        for role, group in ports.items()
+        for port in group
     )
     display.table(["", "Name", "Type", "Shape"], rows)
