@@ -11,9 +11,11 @@ import numpy as np
 from tensorweft.compiler.options import Options
 from tensorweft.errors import ArgumentError
 from tensorweft.graph.node import Node
+from tensorweft.ops.evaluation import nodes_in
 from tensorweft.runtime.arrays import Array, leaf, to_host
 from tensorweft.runtime.devices import default_device, using
 from tensorweft.runtime.function import Function
+from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.strings import StringTable, current_strings
 from tensorweft.tfjs import elements
@@ -107,7 +109,10 @@ class Model:
                 function = self._functions.setdefault(key, self._function(ports, outputs, arrays))
             results, remembered, _ = function(arrays, fetch=not on_device)
             self._memory = dict(zip(remembered, results[len(outputs) :], strict=True))
-            return [_delivered(result, on_device) for result in results[: len(outputs)]]
+            delivered = [_delivered(result, on_device) for result in results[: len(outputs)]]
+        if pending.is_keeping_graphs():  # so that `grad` raises, and does not take the outputs for constants
+            pending.keep_call("a TF.js model", list(nodes_in(inputs)), list(nodes_in(delivered)))
+        return delivered
 
     def _function(self, ports: Sequence[Port], outputs: Sequence[str], arrays: Sequence[Array]) -> Function[MemoryKeys]:
         network, remembered = self._network, tuple(self._memory)
