@@ -11,15 +11,17 @@ from tensorweft.gpu.target import Target
 from tensorweft.graph.guards import hint
 from tensorweft.graph.indexing import CHECKED_MODES
 from tensorweft.graph.node import Node, users_of
+from tensorweft.kernels import maths
 from tensorweft.kernels.families import SCRATCH_BINDINGS
 
 _CHEAP = {"add", "sub", "mul", "neg", "abs", "max", "min", "where", "cast", "bitcast", "and", "or", "not", "xor"}
-_CHEAP |= {"eq", "ne", "lt", "le", "shl", "shr", "iota", "size", "words"}
+_CHEAP |= {"eq", "ne", "lt", "le", "shl", "shr", "demote", "iota", "size", "words"}
 # The most work that is repeated rather than stored: in a tiled kernel's loads, under a broadcast, for packed weights.
 _IN_TILES, _UNDER_BROADCAST, _FOR_WEIGHTS = 3, 12, 48
 _MOST_INLINED_PARTS = 4
 # Drivers choke on very long shaders, and Python on deep recursion.
 _MOST_STEPS, _DEEPEST = 512, 96
+_OPERATIONS_IN_A_STEP = 16
 _STATUS = "status"
 
 
@@ -46,7 +48,11 @@ def _length(node: Node) -> int:
     loops = (
         node.op in ("div", "floordiv", "mod", "fmod", "pow") and node.dtype.kind in "iu" and node.dtype.itemsize == 8
     )
-    return _MOST_STEPS // 3 if loops else _taps(node)
+    if loops:
+        return _MOST_STEPS // 3
+    if node.kind == "elementwise" and node.op not in _CHEAP and node.op != "keep":
+        return 1 + maths.inlined_size(maths.expression(node.op, node.inputs[0].dtype, "ab")) // _OPERATIONS_IN_A_STEP
+    return _taps(node)
 
 
 def _own_cost(node: Node) -> int:

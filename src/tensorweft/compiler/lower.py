@@ -16,6 +16,7 @@ from tensorweft.compiler.scatter import lower_scatter
 from tensorweft.gpu.target import Target
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.composites import decomposed
+from tensorweft.graph.dtypes import DType
 from tensorweft.graph.guards import hint, typical
 from tensorweft.graph.node import Node, apply, rewrite
 from tensorweft.graph.reduction import identity
@@ -54,18 +55,18 @@ class Lowering:
         extent = product(x.shape[axis] for axis in axes)
         wide = build.cast(x, dtypes.accumulator(x.dtype))
         if isinstance(extent, int) and extent <= unrolled:
-            return build.cast(apply("unrolled_reduce", wide, combine=combine, axes=tuple(axes)), x.dtype)
+            return _narrowed(apply("unrolled_reduce", wide, combine=combine, axes=tuple(axes)), x.dtype)
         order = self.orders[x]
         kept, reduced = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
         outputs = product(x.shape[axis] for axis in kept)
         along_rows = next((axis in axes for axis in reversed(order) if hint(x.shape[axis]) > 1), True)
         parts = self._reduction_parts(typical(outputs), typical(extent), along_rows)
         if parts == 1:
-            return build.cast(build.reduce(wide, combine, axes), x.dtype)
+            return _narrowed(build.reduce(wide, combine, axes), x.dtype)
         flat = build.reshape(build.transpose(wide, kept + reduced), (outputs, extent))
         partial = build.reduce(_in_parts(flat, 1, parts, identity(combine, wide.dtype)), combine, [2])
         total = build.reshape(self.reduction(partial, combine, [1]), [x.shape[axis] for axis in kept] + [1] * len(axes))
-        return build.cast(build.transpose(total, inverse(kept + reduced)), x.dtype)
+        return _narrowed(build.transpose(total, inverse(kept + reduced)), x.dtype)
 
     def _reduction_parts(self, outputs: int, extent: int, along_rows: bool) -> int:
         lanes = 4 * THREADS if along_rows else THREADS // 8
@@ -87,7 +88,7 @@ class Lowering:
             terms = apply(
                 "mul", build.reshape(a, (batch, rows, depth, 1)), build.reshape(b, (batch, 1, depth, columns))
             )
-            return build.cast(build.reshape(self.reduction(terms, "add", [2]), (batch, rows, columns)), dtype)
+            return _narrowed(build.reshape(self.reduction(terms, "add", [2]), (batch, rows, columns)), dtype)
         sizes = (_rounded(size) for size in (batch, rows, columns, depth))
         tile, splits = self._variant(Problem(*sizes, half=half))  # type: ignore[misc]
         if splits > 1:
@@ -96,12 +97,16 @@ class Lowering:
         result = apply("gemm", a, b, tile=tile, half=half, partial=splits > 1)
         if splits > 1:
             result = self.reduction(build.reshape(result, (batch, splits, rows, columns)), "add", [1], _UNROLLED_TAPS)
-        return build.cast(build.reshape(result, (batch, rows, columns)), dtype)
+        return _narrowed(build.reshape(result, (batch, rows, columns)), dtype)
 
     def _variant(self, problem: Problem) -> Variant:
         self.problems[problem] = None
         ranked, measured = ranked_variants(problem, self.target), self.options.variants.get(str(problem))
         return next((variant for variant in ranked if str(variant) == measured), ranked[0]) if measured else ranked[0]
+
+
+def _narrowed(sums: Node, dtype: DType) -> Node:
+    return apply("demote", sums) if (sums.dtype, dtype) == (dtypes.float32, dtypes.float16) else build.cast(sums, dtype)
 
 
 def _rounded(size: Dim) -> int:
@@ -146,7 +151,7 @@ def _patches(x: Node, node: Node, window: Sequence[Dim], fill: object) -> Node:
 
 def _over_windows(lowering: Lowering, terms: Node, combine: str, node: Node) -> Node:
     axes = range(node.ndim - 1, 2 * node.ndim - 3)
-    return build.cast(build.reshape(lowering.reduction(terms, combine, axes, _UNROLLED_TAPS), node.shape), node.dtype)
+    return _narrowed(build.reshape(lowering.reduction(terms, combine, axes, _UNROLLED_TAPS), node.shape), node.dtype)
 
 
 def _conv(lowering: Lowering, node: Node) -> Node:

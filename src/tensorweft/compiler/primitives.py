@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorweft.graph import dtypes
 from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type
 
 
@@ -14,6 +15,8 @@ PRIMITIVES.update(
     gemm=Primitive("kernel", _infer_gemm, lambda a, b, **_: a @ b),
     # A Fourier transform along the last axis, given the roots of unity and the `radices` of its stages.
     short_fft=Primitive("kernel", lambda x, roots, radices: (x.shape, x.dtype), None),
+    # A float32 sum as the float16 result that it stands for. It is rounded only if it is stored.
+    demote=Primitive("elementwise", lambda x: (x.shape, dtypes.float16), lambda x: x),
     # Its operand, stored row-major whatever fusion would prefer.
     keep=Primitive("elementwise", lambda x: (x.shape, x.dtype), lambda x: x),
 )

@@ -28,15 +28,30 @@ class Adapter:
     driver: DriverName
     driver_version: str
     matrix_unit: MatrixUnit | None
+    position: int  # in the driver's own list
     handle: Any = field(repr=False, compare=False)
+
+    def unused_handle(self) -> Any:
+        """Dawn opens just one device on a handle."""
+        if self.driver == "wgpu" or self not in _consumed:
+            _consumed.add(self)
+            return self.handle
+        return _handles(self.driver)[self.position]
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}, {self.backend} through {self.driver})"
 
 
+_consumed: set[Adapter] = set()
+
+
 def native_module(driver: DriverName, name: str) -> Any:
     package = {"wgpu": "wgpu.backends.wgpu_native", "dawn": "wgpudawn.backends.dawn"}[driver]
     return importlib.import_module(f"{package}.{name}")
+
+
+def _handles(driver: DriverName) -> list[Any]:
+    return list(native_module(driver, "_api").GPU().enumerate_adapters_sync())
 
 
 def _matrix_unit(handle: Any) -> MatrixUnit | None:
@@ -67,9 +82,10 @@ def _adapters_of(driver: DriverName) -> list[Adapter]:
             driver,
             handle.info["description"],
             _matrix_unit(handle) if driver == "dawn" else None,
+            position,
             handle,
         )
-        for handle in native_module(driver, "_api").GPU().enumerate_adapters_sync()
+        for position, handle in enumerate(_handles(driver))
         if handle.info["backend_type"] != "Null"
     ]
     return sorted(adapters, key=lambda adapter: (adapter.backend == "OpenGL", _PREFERENCE.index(adapter.kind)))

@@ -46,7 +46,7 @@ class Gpu:
         wanted = _HOST_FEATURES if webgpu_limits else _HOST_FEATURES | _SHADER_FEATURES
         features = wanted & set(adapter.handle.features)
         try:
-            self._device = adapter.handle.request_device_sync(
+            self._device = adapter.unused_handle().request_device_sync(
                 required_features=sorted(features), required_limits=_WEBGPU_LIMITS if webgpu_limits else {}
             )
         except Exception as error:
@@ -69,7 +69,7 @@ class Gpu:
         self.raw = RawDevice(adapter.driver, self._device, spin_seconds=0 if adapter.kind == "software" else 0.02)
         self.pool = Pool(self.raw, self.target.binding_bytes, self._release_bind_groups)
         self.transfers = Transfers(self.raw)
-        self.pipelines = Pipelines(self.raw, self._device, driver_has_threads=adapter.driver == "dawn")
+        self.pipelines = Pipelines(self.raw, self._device)
         # Cached bind groups keep buffers alive, so their holders must let go when the pool does.
         self.holders: WeakSet[BufferHolder] = WeakSet()
         self._process = os.getpid()

@@ -28,10 +28,9 @@ class Pipeline(NamedTuple):
 
 
 class Pipelines:
-    def __init__(self, raw: RawDevice, device: Any, driver_has_threads: bool) -> None:
+    def __init__(self, raw: RawDevice, device: Any) -> None:
         self._raw = raw
         self._device = device
-        self._driver_has_threads = driver_has_threads
         self._lock = threading.Lock()
         self._layouts: dict[tuple[bool, ...], tuple[Any, Any]] = {}
         self._compiled: dict[str, Pipeline] = {}
@@ -53,10 +52,6 @@ class Pipelines:
         return [self._compiled[shader.source] for shader in shaders]
 
     def _compile(self, shaders: list[Shader]) -> list[Any]:
-        if self._driver_has_threads:
-            started = [self._device.create_compute_pipeline_async(**self._describe(shader)) for shader in shaders]
-            return [promise.sync_wait() for promise in started]
-
         def compile_one(shader: Shader) -> Any:
             return self._device.create_compute_pipeline(**self._describe(shader))
 

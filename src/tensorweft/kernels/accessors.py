@@ -55,7 +55,7 @@ class Accessor:
             cell = body.let(f"{self.function('get4')}({body.index(aligned[0])})") + "." + "xyzw"[aligned[1]]
         else:
             cell = f"{self.function('get')}({body.index(address)})"
-        return body.let(f"f32({cell})" if self.cell == "f16" else cell)
+        return body.from_half(cell) if self.cell == "f16" else body.let(cell)
 
     def store(self, body: Body, addresses: Sequence[Dim], values: Sequence[str]) -> list[str]:
         """Statements that store `values`, together where they are four aligned neighbours."""

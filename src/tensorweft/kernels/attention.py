@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -47,18 +48,18 @@ class Block(NamedTuple):
         return needed <= target.workgroup_bytes and keys * longest <= _MOST_LOADS * self.across * self.down
 
 
-BLOCKS = [Block(16, 8, 4), Block(8, 16, 2), Block(16, 8, 2), Block(8, 16, 1), Block(4, 16, 1)]
-BLOCKS += [Block(16, 8, 4, True), Block(16, 8, 2, True), Block(8, 16, 1, True)]
+# Fastest first, on a busy device.
+_BLOCKS = [Block(16, 16, 2, True), Block(8, 16, 2, True), Block(8, 16, 1, True)]
+_BLOCKS += [Block(8, 16, 2), Block(8, 16, 1), Block(4, 16, 1)]
+_FOR_FEW_QUERIES = Block(16, 8, 2)
 
 
 def choose_block(node: Node, target: Target, half: bool) -> Block | None:
-    """The largest block that still spreads the work over the device; None if the heads are too wide for all."""
+    """None if the heads are too wide for every block."""
     depth, width = (int(x.shape[-1]) for x in node.inputs[1:3])
-    blocks = [block for block in BLOCKS if block.fits(depth, width, target) and (half or not block.on_units)]
-    blocks = [block for block in blocks if block.on_units] or [b for b in blocks if 4 * b.across <= max(width, 32)]
-    queries = typical(product(node.shape[:-1]))
-    busy = (block for block in blocks if queries * block.across // block.part >= target.parallelism // 2)
-    return next(busy, min(blocks, key=lambda block: (block.down * block.part, -block.across), default=None))
+    best = next((b for b in _BLOCKS if b.fits(depth, width, target) and (half or not b.on_units)), None)
+    few = best and not best.on_units and typical(product(node.shape[:-1])) <= target.parallelism // 32
+    return _FOR_FEW_QUERIES if few and _FOR_FEW_QUERIES.fits(depth, width, target) else best
 
 
 def emit_attention(task: Task) -> list[Launch]:
@@ -73,11 +74,11 @@ def emit_attention(task: Task) -> list[Launch]:
 
     depth_vectors, width_vectors = (block.vectors(length, task.target) for length in (depth, width))
     short_d = ["d"] * (4 * depth_vectors != depth)
-    kernel.reader("load_q", q, {"b": batch, "i": queries, "d": depth}, within(q), "d", ["i"], short_d)
-    kernel.reader("load_k", k, {"b": batch, "j": keys, "d": depth}, within(k), "d", ["j"], short_d)
-    kernel.reader(
-        "load_v", v, {"b": batch, "j": keys, "d": width}, within(v), "d", ["d"] * (4 * width_vectors != width), ["j"]
-    )
+    short_v = ["d"] * (4 * width_vectors != width)
+    read = functools.partial(kernel.reader, wide="d", half=block.on_units)
+    read("load_q", q, {"b": batch, "i": queries, "d": depth}, within(q), clamped=["i"], filled=short_d)
+    read("load_k", k, {"b": batch, "j": keys, "d": depth}, within(k), clamped=["j"], filled=short_d)
+    read("load_v", v, {"b": batch, "j": keys, "d": width}, within(v), clamped=short_v, filled=["j"])
     for source in bias:
         kernel.reader("load_bias", source, {"b": batch, "i": queries, "j": keys}, within(source), "j", ["i", "j"])
     kernel.writer("store", {"b": batch, "i": queries, "d": width}, within(node), "d", ["i", "d"])

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorweft.graph import dtypes, sym
+from tensorweft.graph.dtypes import DType
 from tensorweft.graph.indexing import CHECKED_MODES, out_of_range_message
 from tensorweft.graph.movement import dilated
 from tensorweft.graph.node import Node
@@ -28,15 +29,44 @@ class Body:
         self.lines: list[str] = []
         self._kernel = kernel
         self._names: dict[str, str] = {}
+        self._defined: set[str] = set()
+        self._halves: dict[str, str] = {}
         self._indices: dict[Hashable, str] = {}
         self._values: dict[Hashable, str] = {}
         self._chain_indices: dict[Node, Index] = {}
 
     def let(self, expression: str) -> str:
+        if expression in self._defined:
+            return expression
         if expression not in self._names:
             self._names[expression] = f"v{len(self._names)}"
+            self._defined.add(self._names[expression])
             self.lines.append(f"let {self._names[expression]} = {expression};")
         return self._names[expression]
+
+    def constant(self, value: Any, dtype: DType) -> str:
+        name = self.let(maths.literal(value, dtype))
+        if dtype.kind == "f" and value == 0:
+            self._halves[name] = f"f16({name})"
+        return name
+
+    def choose(self, conditions: Sequence[str], value: str, otherwise: str) -> str:
+        if not conditions:
+            return value
+        test = " && ".join(conditions)
+        chosen = self.let(f"select({otherwise}, {value}, {test})")
+        if value in self._halves and otherwise in self._halves:
+            self._halves[chosen] = f"select({self._halves[otherwise]}, {self._halves[value]}, {test})"
+        return chosen
+
+    def from_half(self, expression: str) -> str:
+        name = self.let(f"f32({expression})")
+        self._halves[name] = expression
+        return name
+
+    def as_half(self, value: str) -> str:
+        """`value` as f16. What was loaded as f16 skips the way through f32, which drivers do not optimise away."""
+        return self._halves.get(value) or f"f16(saturate_to_f16({value}))"
 
     def variable(self, expression: str, extent: Dim) -> Dim:
         """A u32 expression that lies in `range(extent)`, as an index."""
@@ -122,7 +152,7 @@ class Body:
             return maths.cast(operands[0], dtype, node.dtype)
         if node.op == "bitcast":
             return maths.from_words(maths.to_words(operands[0], dtype), node.dtype)
-        return operands[0] if node.op == "keep" else maths.expression(node.op, dtype, operands)
+        return operands[0] if node.op in ("keep", "demote") else maths.expression(node.op, dtype, operands)
 
     def _as_i32(self, node: Node, index: Index) -> str:
         value, name = self.value(node, index), maths.register_name(node.dtype)
@@ -140,14 +170,8 @@ class Body:
         inside = self.let(f"{at} < {self.index(extent)}")
         return self.variable(f"select(0u, {at}, {inside})", extent) * unit + lane, [inside]
 
-    def _choose(self, conditions: list[str], value: str, otherwise: str) -> str:
-        return self.let(f"select({otherwise}, {value}, {' && '.join(conditions)})") if conditions else value
-
-    def _constant(self, value: Any, node: Node) -> str:
-        return self.let(maths.literal(value, node.dtype))
-
     def _inline_const(self, node: Node, _: Index) -> str:
-        return self._constant(node.data.array().item(), node)
+        return self.constant(node.data.array().item(), node.dtype)
 
     def _inline_iota(self, _: Node, index: Index) -> str:
         return self.let(f"i32({self.index(index[0])})")
@@ -162,7 +186,7 @@ class Body:
         for element in [flat] if isinstance(flat, int) else range(node.size):
             first, byte = divmod(element * itemsize, 4)
             value = self.let(maths.from_words(words[first : first + max(itemsize // 4, 1)], node.dtype, f"{8 * byte}u"))
-            chosen = self._choose([f"{self.index(flat)} == {element}u"] if chosen else [], value, chosen)
+            chosen = self.choose([f"{self.index(flat)} == {element}u"] if chosen else [], value, chosen)
         return chosen
 
     def _inline_pad(self, node: Node, index: Index) -> str:
@@ -176,7 +200,7 @@ class Body:
             if dilation > 1:
                 conditions.append(self.let(f"{self.index(position % dilation)} == 0u"))
             inner.append(position // dilation)
-        return self._choose(conditions, self.value(source, tuple(inner)), self.value(fill, ()))
+        return self.choose(conditions, self.value(source, tuple(inner)), self.value(fill, ()))
 
     def _inline_concat(self, node: Node, index: Index) -> str:
         axis, chosen = node.attrs["axis"], ""
@@ -185,7 +209,7 @@ class Body:
             if not surely_nonnegative(-1 - offset) and not surely_nonnegative(offset - part.shape[axis]):
                 position, inside = self._inside(offset, part.shape[axis])
                 value = self.value(part, (*index[:axis], position, *index[axis + 1 :]))
-                chosen = self._choose(inside if chosen else [], value, chosen)
+                chosen = self.choose(inside if chosen else [], value, chosen)
             offset -= part.shape[axis]
         return chosen
 
@@ -194,7 +218,7 @@ class Body:
         leading = node.ndim - source.ndim + len(indices)
         positions, conditions = self.positions(node, indices, index[:leading])
         value = self.value(source, positions + index[leading:])
-        return self._choose(conditions, value, self._constant(0, node)) if node.attrs["mode"] == "zero" else value
+        return self.choose(conditions, value, self.constant(0, node.dtype)) if node.attrs["mode"] == "zero" else value
 
     def _inline_unrolled_reduce(self, node: Node, index: Index) -> str:
         source, axes = node.inputs[0], node.attrs["axes"]

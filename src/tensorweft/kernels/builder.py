@@ -35,6 +35,13 @@ _templates = jinja2.Environment(
 )
 
 
+def load_templates(keep_going: Callable[[], bool]) -> None:
+    """Do now what the first kernel of each common family would have to wait for."""
+    for name in ("entry", "map", "gemm_frame", "gemm", "reduce", "rows", "attention"):
+        if keep_going():
+            _templates.get_template(f"{name}.wgsl")
+
+
 @functools.lru_cache(maxsize=512)
 def _render(template: str, **parameters: Any) -> str:
     lines = _templates.get_template(f"{template}.wgsl").render(parameters).splitlines()
@@ -100,20 +107,22 @@ class Kernel:
         clamped: Collection[str] = (),
         filled: Collection[str] = (),
         fill: Any = 0,
+        half: bool = False,
     ) -> None:
         """Define `name(coordinates...)`, the element of `node` at `locate(coordinates...)`.
 
         With `wide`, that coordinate counts in fours and the result is a vec4. Coordinates in `clamped` may
-        lie past their extent and then give some valid element; those in `filled` give `fill`.
+        lie past their extent and then give some valid element; those in `filled` give `fill`. With `half`,
+        the result is f16.
         """
         body, lanes = self._lanes(coordinates, wide, {*clamped, *filled})
         values = []
         for point, conditions in lanes:
             value = body.value(node, locate(*point))
             if tests := [body.let(test) for axis, test in conditions.items() if axis in filled]:
-                value = f"select({maths.literal(fill, node.dtype)}, {value}, {' && '.join(tests)})"
-            values.append(value)
-        scalar = maths.register_type(node.dtype)
+                value = body.choose(tests, value, body.constant(fill, node.dtype))
+            values.append(body.as_half(value) if half else value)
+        scalar = "f16" if half else maths.register_type(node.dtype)
         result, returns = (f"vec4({', '.join(values)})", f"vec4<{scalar}>") if wide else (values[0], scalar)
         self.define(name, list(coordinates), [*body.lines, f"return {result};"], returns)
 

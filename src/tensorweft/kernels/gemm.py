@@ -30,8 +30,10 @@ def emit_gemm(task: Task) -> list[Launch]:
 
     short_m, short_n = ragged("m", rows, tile.rows), ragged("n", columns, tile.columns)
     short_k = ragged("k", depth, tile.depth)
-    kernel.reader("load_a", a, {"b": batch, "m": rows, "k": depth}, _as_is, "k", short_m, short_k)
-    kernel.reader("load_b", b, {"b": batch, "k": depth, "n": columns}, _as_is, "n", short_n, short_k)
+    kernel.reader("load_a", a, {"b": batch, "m": rows, "k": depth}, _as_is, "k", short_m, short_k, half=tile.on_units)
+    kernel.reader(
+        "load_b", b, {"b": batch, "k": depth, "n": columns}, _as_is, "n", short_n, short_k, half=tile.on_units
+    )
     kernel.writer("store", {"b": batch, "m": rows, "n": columns}, _as_is, "n", short_m + short_n)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     launch = kernel.launch(

@@ -41,7 +41,8 @@ class Tile(NamedTuple):
         if unit is None or self.part_rows % unit.m or self.part_columns % unit.n or self.depth % unit.k:
             return False
         fragments = self.part_rows * self.part_columns // (unit.m * unit.n)
-        if fragments > _MOST_FRAGMENTS or fragments * self.depth // unit.k > 4 * _MOST_FRAGMENTS:
+        instructions = fragments * self.depth // unit.k
+        if fragments > _MOST_FRAGMENTS or instructions > (4 * _MOST_FRAGMENTS if target.unrolls else 2):
             return False
         halves = self.rows * (self.depth + 8) + self.depth * (self.columns + 8)
         needed = max(2 * self.stages * halves, 4 * self.parts * unit.m * (self.part_columns + 4))
@@ -67,37 +68,61 @@ class Problem(NamedTuple):
         return f"{'f16' if self.half else 'f32'} {self.batch}x{self.rows}x{self.columns}x{self.depth}"
 
 
-TILES = [
-    Tile(128, 128, 8, 8, 8),
-    Tile(128, 64, 16, 8, 8),
-    Tile(64, 64, 16, 4, 4),
-    Tile(32, 64, 16, 4, 4),
-    Tile(32, 32, 32, 4, 4, slices=2),
-    Tile(128, 32, 16, 4, 4),
-    Tile(16, 32, 64, 4, 4, slices=4),
-    Tile(128, 128, 32, 64, 64, 1, True),
-    Tile(64, 64, 64, 32, 32, 1, True),
-    Tile(32, 32, 32, 16, 16, 2, True),
-    Tile(32, 32, 64, 16, 16, 2, True),
-]
+class Speed(NamedTuple):
+    """Fitted to timings of 45 shapes on an NVIDIA H200. On other devices the autotuner corrects the ranking."""
+
+    rate: float  # thousands of multiply-adds a microsecond, on one busy core
+    latency: float  # microseconds for one step along the depth, on an idle core
+    overhead: int  # the cost of starting and storing a tile, as extra depth
+
+
+TILES = {
+    Tile(128, 128, 16, 8, 16): Speed(190, 1.9, 60),
+    Tile(128, 128, 8, 8, 8, stages=2): Speed(170, 0.4, 13),
+    Tile(128, 64, 16, 8, 8): Speed(172, 0.72, 17),
+    Tile(64, 128, 16, 8, 8): Speed(176, 0.67, 16),
+    Tile(128, 32, 16, 8, 4): Speed(138, 0.33, 10),
+    Tile(64, 64, 16, 8, 4): Speed(144, 0.38, 8),
+    Tile(64, 64, 32, 8, 4, slices=2): Speed(138, 0.3, 37),
+    Tile(32, 64, 32, 8, 4, slices=2): Speed(132, 0.39, 20),
+    Tile(32, 32, 64, 8, 4, slices=8): Speed(102, 0.19, 86),
+    Tile(32, 32, 32, 4, 4, slices=2): Speed(97, 0.23, 20),
+    Tile(16, 32, 64, 4, 4, slices=4): Speed(87, 0.3, 39),
+    Tile(128, 256, 32, 64, 64, on_units=True): Speed(900, 0.5, 88),
+    Tile(128, 128, 32, 64, 64, on_units=True): Speed(850, 0.45, 68),
+    Tile(128, 128, 64, 64, 32, on_units=True): Speed(829, 0.4, 82),
+    Tile(128, 64, 64, 32, 32, on_units=True): Speed(680, 0.3, 102),
+    Tile(128, 32, 32, 32, 32, on_units=True): Speed(481, 0.26, 64),
+    Tile(64, 64, 128, 32, 16, on_units=True): Speed(519, 0.3, 118),
+    Tile(64, 64, 64, 32, 32, on_units=True): Speed(617, 0.45, 75),
+    Tile(64, 64, 32, 32, 32, stages=2, on_units=True): Speed(545, 0.17, 80),
+    Tile(32, 64, 128, 16, 16, on_units=True): Speed(400, 0.3, 100),
+    Tile(32, 64, 64, 16, 32, on_units=True): Speed(500, 0.36, 105),
+    Tile(32, 32, 128, 16, 16, on_units=True): Speed(317, 0.38, 110),
+    Tile(32, 32, 64, 16, 16, on_units=True): Speed(335, 0.3, 99),
+    Tile(16, 16, 16, 8, 8, on_units=True): Speed(200, 0.3, 16),  # for software drivers, and not fitted
+}
+_SPLIT_MICROSECONDS = 4.0  # one more launch, on the device and on the host
+_PARTIAL_SUMS_A_MICROSECOND = 7e5
 
 
 def _estimate(problem: Problem, variant: Variant, target: Target) -> float:
+    """Microseconds: a blend of the time that the busiest core computes and the time that one tile waits."""
     tile, splits = variant
-    cores = max(target.parallelism // 512, 1)
+    speed, cores = TILES[tile], max(target.parallelism // 496, 1)
     groups = problem.batch * splits * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
     steps = math.ceil(problem.depth / splits / tile.depth)
-    efficiency = 1 / (1 + 2 / tile.part_rows + 2 / tile.part_columns)
-    step_time = tile.rows * tile.columns * tile.depth / (220e3 * efficiency * (5 if tile.on_units else 1))
-    walk = (steps + 2) * max(math.ceil(groups / cores) * step_time, 0.6)
-    return walk + (splits > 1) * (3 + splits * problem.batch * problem.rows * problem.columns * 8 / 2e6)
+    work = math.ceil(groups / cores) * (steps * tile.depth + speed.overhead) * tile.rows * tile.columns
+    partial_sums = splits * problem.batch * problem.rows * problem.columns
+    adding = _SPLIT_MICROSECONDS + partial_sums / _PARTIAL_SUMS_A_MICROSECOND if splits > 1 else 0
+    return math.hypot(work / speed.rate / 1e3, steps * speed.latency) + adding
 
 
 @functools.lru_cache(maxsize=1024)
 def ranked_variants(problem: Problem, target: Target) -> list[Variant]:
     """All variants that the target can run, the likeliest winner first."""
     fewest = math.ceil(problem.depth / _LONGEST_WALK)
-    splits = [n for n in (2, 3, 4, 6, 8, 9, 12, 16, 18) if n > fewest and problem.depth % (16 * n) == 0]
+    splits = [n for n in (2, 3, 4, 6, 8, 9, 12, 16, 18) if n > fewest and problem.depth % (32 * n) == 0]
     splits += [n for n in (32, 128, 512) if n > fewest and problem.depth >= 256 * n]
     tiles = [tile for tile in TILES if tile.fits(target) and (problem.half or not tile.on_units)]
     variants = [Variant(tile, n) for tile in tiles for n in (fewest, *splits)]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextvars
 import itertools
 import secrets
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -23,9 +21,10 @@ from tensorweft.onnx.ports import Input, ValueInfo
 from tensorweft.ops.evaluation import nodes_in
 from tensorweft.runtime import tuning
 from tensorweft.runtime.arrays import Array, leaf, to_host
-from tensorweft.runtime.devices import default_device, using
+from tensorweft.runtime.devices import using
 from tensorweft.runtime.function import Function
 from tensorweft.tensor import pending
+from tensorweft.runtime.startup import while_device_opens
 from tensorweft.tensor.core import Tensor, node_of
 
 
@@ -61,12 +60,7 @@ class InferenceSession:
         if precision not in ("float32", "float16"):
             raise ArgumentError(f"precision must be 'float32' or 'float16', not {precision!r}")
         self._options = Options(half_precision=precision == "float16", autotune=autotune)
-        # Opening a device takes about as long as parsing a large model.
-        opener = ThreadPoolExecutor(1)
-        opening = opener.submit(contextvars.copy_context().run, default_device)
-        opener.shutdown(wait=False)
-        self._model, self._graph, weights = load(path_or_bytes)
-        self._device = opening.result()
+        (self._model, self._graph, weights), self._device = while_device_opens(lambda: load(path_or_bytes))
         self._strings = weights.strings
         self._inputs = {value.name: Input(value) for value in self._model.graph.input}
         self._required = {name for name in self._graph.inputs if not self._inputs[name].is_optional}

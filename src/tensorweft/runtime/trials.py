@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +17,8 @@ from tensorweft.kernels.gemm_variants import Problem, Variant
 from tensorweft.runtime.arrays import DeviceArray, to_device
 from tensorweft.runtime.replay import Executable, shaders_of
 
-_ROUNDS = 3
+_MOST_ROUNDS = 12
+_SETTLED = 0.95
 _FLOPS_A_TRIAL = 2e10
 _MOST_REPEATS = 8
 
@@ -43,10 +45,17 @@ def time_variants(gpu: Gpu, problem: Problem, variants: Sequence[Variant]) -> li
     gpu.pipelines.get([shader for plan in plans for shader in shaders_of(plan)])
     factors = [_noise(gpu, (batch, rows, depth), dtype), _noise(gpu, (batch, depth, columns), dtype)]
     repeats = int(min(max(_FLOPS_A_TRIAL / (2 * batch * rows * columns * depth), 1), _MOST_REPEATS))
-    seconds = []
-    for plan in plans:
-        executable = Executable(gpu, plan, [])
+    executables = [Executable(gpu, plan, []) for plan in plans]
+
+    def trial(executable: Executable) -> float:
         with gpu.raw.lock:
             _storages, bound = executable.binder.bind(factors, {})
-        seconds.append(min(gpu.time([bound.dispatches * repeats] * _ROUNDS)) / repeats)
-    return seconds
+        return min(gpu.time([bound.dispatches * repeats] * 2)) / repeats
+
+    # An idle device lowers its clock, so rounds go on until they have stopped getting faster.
+    best = [math.inf] * len(plans)
+    for _ in range(_MOST_ROUNDS):
+        previous, best = best, [min(seconds, trial(one)) for seconds, one in zip(best, executables, strict=True)]
+        if all(now > _SETTLED * before for now, before in zip(best, previous, strict=True)):
+            break
+    return best

@@ -20,7 +20,7 @@ var<workgroup> tile_v: array<vec2<u32>, {{keys * (width + 2)}}>;
 var<workgroup> weights: array<vec2<u32>, {{queries * (across + 2)}}>;
 var<workgroup> sums: array<vec2<u32>, {{queries * sums_pitch}}>;
 
-fn halved(value: vec4<f32>) -> vec2<u32> { return bitcast<vec2<u32>>(vec4<f16>(value)); }
+fn as_words(value: vec4<f16>) -> vec2<u32> { return bitcast<vec2<u32>>(value); }
 fn read_sums(row: u32, column: u32) -> vec4<f32> {
     let at = row * {{sums_pitch}}u + 2u * column;
     return bitcast<vec4<f32>>(vec4(sums[at], sums[at + 1u]));
@@ -29,7 +29,7 @@ fn read_sums(row: u32, column: u32) -> vec4<f32> {
 # macro fetch(name, rows, length, first, declare="")
     # for n in range((rows * length + threads - 1) // threads)
     # set item = "min(thread + %du, %du)" % (n * threads, rows * length - 1)
-    {{declare}} {{name}}_next{{n}} = halved(load_{{name}}(batch, {{first}} + {{item}} / {{length}}u, {{item}} % {{length}}u));
+    {{declare}} {{name}}_next{{n}} = as_words(load_{{name}}(batch, {{first}} + {{item}} / {{length}}u, {{item}} % {{length}}u));
     # endfor
 # endmacro
 
@@ -102,7 +102,7 @@ fn read_sums(row: u32, column: u32) -> vec4<f32> {
         for (var step = 1u; step < {{across}}u; step *= 2u) { peak{{i}} = max(peak{{i}}, subgroupShuffleXor(peak{{i}}, step)); }
         let fade{{i}} = exp(old_peak{{i}} - peak{{i}});
         let weight{{i}} = select(vec4(0.0), exp(score{{i}} - peak{{i}}), real);
-        weights[row{{i}} * {{across + 2}}u + x] = halved(weight{{i}});
+        weights[row{{i}} * {{across + 2}}u + x] = as_words(vec4<f16>(weight{{i}}));
         total{{i}} = total{{i}} * fade{{i}} + dot(weight{{i}}, vec4(1.0));
         # endfor
         workgroupBarrier();

@@ -19,11 +19,11 @@ alias Sums = subgroup_matrix_result<f32, {{unit.n}}, {{unit.m}}>;
 
 var<workgroup> memory: array<vec2<u32>, {{[tile.stages * stage_size, tile.parts * unit.m * strip_pitch] | max}}>;
 
-fn put_a(stage: u32, row: u32, column: u32, value: vec4<f32>) {
-    memory[stage * {{stage_size}}u + row * {{a_pitch}}u + column] = bitcast<vec2<u32>>(vec4<f16>(value));
+fn put_a(stage: u32, row: u32, column: u32, value: vec4<f16>) {
+    memory[stage * {{stage_size}}u + row * {{a_pitch}}u + column] = bitcast<vec2<u32>>(value);
 }
-fn put_b(stage: u32, row: u32, column: u32, value: vec4<f32>) {
-    memory[stage * {{stage_size}}u + {{b_start}}u + row * {{b_pitch}}u + column] = bitcast<vec2<u32>>(vec4<f16>(value));
+fn put_b(stage: u32, row: u32, column: u32, value: vec4<f16>) {
+    memory[stage * {{stage_size}}u + {{b_start}}u + row * {{b_pitch}}u + column] = bitcast<vec2<u32>>(value);
 }
 
 {{ entry(threads, group_count) }}
