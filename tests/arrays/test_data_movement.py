@@ -172,3 +172,12 @@ def test_concat_writes_straight_into_its_result():
 
 def test_concat_of_only_empty_inputs():
     assert np.asarray(tw.concat([tw.zeros((0, 3))] * 20)).shape == (0, 3)
+
+
+def test_many_tiny_host_tensors_are_joined_with_few_shaders():
+    parts = [counting((at * at % 5,)) + at for at in range(600)]
+    parts[300] = counting((9,))
+    shaders = tw.stats().shaders_compiled
+    assert_array_equal(tw.concat(parts), np.concatenate(parts))
+    assert_array_equal(tw.stack([tw.asarray([at, 0]) for at in range(600)], axis=1), [range(600), [0] * 600])
+    assert tw.stats().shaders_compiled - shaders <= 3

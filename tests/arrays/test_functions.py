@@ -170,3 +170,7 @@ def test_scatter_and_segments(combine, ufunc, segments, start):
 
 def test_segment_mean():
     assert tw.segment_mean([1, 2, 4, 9], [0, 2, 0, -1], 3).tolist() == [2.5, 0, 2]
+
+
+def test_the_moments_of_nothing_are_nan():
+    assert np.isnan([float(moment(tw.zeros(0))) for moment in (tw.mean, tw.var, tw.std)]).all()

@@ -84,3 +84,14 @@ def test_eval_computes_nested_tensors_once():
     before = tw.stats().dispatches
     assert (state["a"][0].tolist()[3], state["b"][0].tolist()[3]) == (4, 6)
     assert tw.stats().dispatches == before
+
+
+def test_a_long_chain_of_long_functions_is_split_for_the_driver():
+    def iterate(x):
+        for _ in range(40):
+            x = (x + 1) ** 0.75
+        return x
+
+    x, before = np.linspace(0, 9, 8, dtype=np.float32), tw.stats().dispatches
+    assert_allclose(iterate(tw.asarray(x)), iterate(x), rtol=1e-5)
+    assert 2 <= tw.stats().dispatches - before <= 4

@@ -2,14 +2,19 @@
 
 import copy
 import pickle
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import tensorweft as tw
+from tensorweft import ops
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
@@ -123,3 +128,17 @@ def test_a_device_without_doubles_says_so(webgpu_limits):
 def test_importing_loads_no_model_format_and_no_driver():
     script = "import sys, tensorweft; print(sorted({'onnx', 'wgpu', 'jinja2'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_the_reference_names_every_function():
+    reference = (ROOT / "docs/arrays.md").read_text(encoding="utf-8")
+    names = [*ops.__all__, *tw.linalg.__all__, *tw.fft.__all__]
+    assert [name for name in names if not re.search(rf"`{name}[`(]", reference)] == []
+
+
+@pytest.mark.long
+def test_scikit_learn_gets_the_same_answer_on_tensors():
+    lines = subprocess.check_output([sys.executable, ROOT / "examples/scikit_learn.py"], encoding="utf-8").splitlines()
+    on_numpy, on_tensors = (float(re.search(r"0\.\d+", line)[0]) for line in lines)
+    assert on_tensors == pytest.approx(on_numpy, abs=2e-4)
+    assert lines[1].endswith("as Tensor")

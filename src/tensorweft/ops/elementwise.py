@@ -142,7 +142,7 @@ floor = _rounding("floor", "Rounds down.")
 round = _rounding("round", "Rounds to the nearest whole number, and ties to the even one.")
 trunc = _rounding("trunc", "Rounds towards zero.")
 
-abs = _unary("abs", "The absolute value.", lambda x: apply("abs", x))
+abs = _unary("abs", "The absolute value.", lambda x: x if x.dtype.kind == "b" else apply("abs", x))
 bitwise_invert = _unary("bitwise_invert", "`~x`.", lambda x: apply("not", x))
 conj = _unary("conj", "The complex conjugate.", build.conjugate)
 imag = _unary(

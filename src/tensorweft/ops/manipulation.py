@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+
+import numpy as np
 
 from tensorweft.errors import ArgumentError, ShapeError
 from tensorweft.graph import build, dtypes
+from tensorweft.graph.constant import constant
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, Shape, Sym, product, same
 from tensorweft.ops.arguments import (
@@ -20,10 +24,13 @@ from tensorweft.ops.arguments import (
     as_sizes,
     flat_or_axis,
 )
+from tensorweft.runtime.eager import MAX_UNIFORM_ELEMENTS
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.elementwise import broadcast_node, broadcast_shape, common_nodes
 from tensorweft.tensor.host import read_sizes
 from tensorweft.tensor.positions import along, scattered, taken
+
+_MOST_TINY_PARTS = 8
 
 
 def reshape(x: Operand, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
@@ -62,10 +69,24 @@ def _parts(arrays: Sequence[Operand]) -> list[Node]:
     return common_nodes(*nodes)
 
 
+def _is_tiny(part: Node) -> bool:
+    return part.op == "const" and part.size <= MAX_UNIFORM_ELEMENTS
+
+
+def _joined(parts: Sequence[Node], axis: int) -> Tensor:
+    """A long run of tiny host tensors becomes one upload. As uniforms, each would lengthen a shader."""
+    whole, merged = build.concat(parts, axis), []
+    for is_tiny, group in itertools.groupby(parts, _is_tiny):
+        run = list(group)
+        is_long = is_tiny and len(run) > _MOST_TINY_PARTS
+        merged += [constant(np.concatenate([part.data.array() for part in run], axis))] if is_long else run
+    return Tensor(whole if len(merged) == len(parts) else build.concat(merged, axis))
+
+
 def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
     """Joins any number of tensors along an axis, or flattened if `axis` is None."""
     parts, axes = zip(*(flat_or_axis(part, axis) for part in _parts(arrays)), strict=True)
-    return Tensor(build.concat(parts, axes[0]))
+    return _joined(parts, axes[0])
 
 
 def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Tensor:
@@ -75,7 +96,10 @@ def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Tensor:
     for part in parts:
         if part.shape != shape:
             raise ShapeError(f"cannot stack shapes {shape} and {part.shape}")
-    return Tensor(build.concat([build.reshape(part, (*shape[:at], 1, *shape[at:])) for part in parts], at))
+    layer = (*shape[:at], 1, *shape[at:])
+    return _joined(
+        [constant(x.data.array().reshape(layer)) if _is_tiny(x) else build.reshape(x, layer) for x in parts], at
+    )
 
 
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:

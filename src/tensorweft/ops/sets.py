@@ -72,6 +72,15 @@ def unique_values(x: Operand, /) -> Tensor:
     return unique_all(x).values
 
 
+def row_ranks(rows: Tensor) -> Tensor:
+    """Integers that compare as the rows of a matrix do. Each round merges neighbouring columns."""
+    ranks = unique_inverse(rows).inverse_indices
+    while ranks.shape[1] > 1:
+        pairs = Tensor(build.pad(as_node(ranks), (0, 0), (0, ranks.shape[1] % 2))).reshape(rows.shape[0], -1, 2)
+        ranks = unique_inverse(pairs[..., 0] * rows.size + pairs[..., 1]).inverse_indices
+    return ranks[:, 0]
+
+
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     """Whether each element of `x1` occurs in `x2`."""
     values, members = common_nodes(unwrap(x1), unwrap(x2))

@@ -141,7 +141,9 @@ def operate(op: str, *operands: Any) -> Node:
     """Apply an element-wise primitive, or "truediv", which divides integers as floats."""
     first, last = operands[0], operands[-1]
     if len(operands) == 2 and type(first) is Node and first.dtype.kind == "f" and type(last) in (float, int):
-        return apply("div" if op == "truediv" else op, first, number(last, first.dtype))  # the commonest case, quickly
+        if op == "pow" and last == 2:  # as a uniform, the exponent would need the whole of `pow`
+            return apply("mul", first, first)
+        return apply("div" if op == "truediv" else op, first, number(last, first.dtype))
     if op in _COMPARISONS and (settled := _compared_beyond_range(op, first, last)):
         return settled
     nodes = common_nodes(*operands)

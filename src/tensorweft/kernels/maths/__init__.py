@@ -1,6 +1,6 @@
 """Element-wise arithmetic in WGSL: how each dtype is held in registers, and each primitive on it."""
 
-from tensorweft.kernels.maths.library import functions_used_by
+from tensorweft.kernels.maths.library import functions_used_by, inlined_size
 from tensorweft.kernels.maths.table import cast, expression, from_words, literal, register_name, register_type, to_words
 
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "expression",
     "from_words",
     "functions_used_by",
+    "inlined_size",
     "literal",
     "register_name",
     "register_type",

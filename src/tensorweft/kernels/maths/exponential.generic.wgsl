@@ -60,14 +60,13 @@ fn acosh_$f(x: $f) -> $f {
 
 fn atanh_$f(x: $f) -> $f { return copysign_$f(0.5 * log1p_$f(div_$f(2.0 * abs(x), 1.0 - abs(x))), x); }
 
+// For an exponent below 32.
 fn whole_power_$f(x: $f, exponent: u32) -> $f {
-    var result = select(1.0, x, (exponent & 1u) == 1u);
-    var square = x;
-    for (var rest = exponent >> 1u; rest != 0u; rest >>= 1u) {
-        square *= square;
-        result *= select(1.0, square, (rest & 1u) == 1u);
-    }
-    return result;
+    let x2 = x * x;
+    let x4 = x2 * x2;
+    let x8 = x4 * x4;
+    let factors = select(vec4<$f>(1.0), vec4(x, x2, x4, x8), (vec4(exponent) & vec4(1u, 2u, 4u, 8u)) != vec4(0u));
+    return factors.x * factors.y * factors.z * factors.w * select(1.0, x8 * x8, exponent >= 16u);
 }
 
 // For a finite, positive x. With x = m * 2^n, the product of n and the leading half of y has no rounding error.
@@ -76,25 +75,20 @@ fn positive_power_$f(x: $f, y: $f) -> $f {
     let leading = from_bits_$f(bitcast<$u>(y) & ~$u(0xfff));
     let fraction = fma(y - leading, parts.y, y * parts.x / $ln2);
     let estimate = y * (parts.y + parts.x / $ln2);
-    if (!(abs(estimate) < 2.0 * $bias)) { return select(0.0, inf_$f(), estimate > 0.0); }
     let whole = round(estimate);
     let rest = fraction - minus_multiple_$f(whole, leading, parts.y);
-    return scaled_$f(1.0 + expm1_series_$f(rest * $ln2), i32(whole));
+    let power = scaled_$f(1.0 + expm1_series_$f(rest * $ln2), i32(whole));
+    return select(select(0.0, inf_$f(), estimate > 0.0), power, abs(estimate) < 2.0 * $bias);
 }
 
+// Without branches, which software drivers take seconds to compile. Later cases override earlier ones.
 fn pow_$f(x: $f, y: $f) -> $f {
-    if (iszero_$f(y) || eq_$f(x, 1.0)) { return 1.0; }
-    if (unordered_$f(x, y)) { return nan_$f(); }
     let is_whole = floor(y) == y;
+    var power = select(positive_power_$f(abs(x), y), 1.0, abs(x) == 1.0);
+    power = select(power, nan_$f(), signbit_$f(x) & !is_whole);
+    power = select(power, select(0.0, inf_$f(), iszero_$f(x) == (y < 0.0)), iszero_$f(x) | isinf_$f(x));
     // Small whole powers are exact wherever the result can be.
-    if (is_whole && y > 0.0 && y <= 32.0) { return whole_power_$f(x, u32(y)); }
-    var size = $f(1.0);
-    if (iszero_$f(x) || isinf_$f(x)) {
-        size = select(0.0, inf_$f(), iszero_$f(x) == (y < 0.0));
-    } else if (signbit_$f(x) && !is_whole) {
-        return nan_$f();
-    } else if (abs(x) != 1.0) {
-        size = positive_power_$f(abs(x), y);
-    }
-    return select(size, copysign_$f(size, x), is_whole && floor(y * 0.5) != y * 0.5);
+    power = select(power, whole_power_$f(abs(x), u32(y)), is_whole & (y > 0.0) & (y < 32.0));
+    power = select(power, copysign_$f(power, x), is_whole & (floor(y * 0.5) != y * 0.5));
+    return select(select(power, nan_$f(), unordered_$f(x, y)), 1.0, iszero_$f(y) | eq_$f(x, 1.0));
 }

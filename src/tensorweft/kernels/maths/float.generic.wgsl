@@ -31,7 +31,8 @@ fn div_$f(a: $f, b: $f) -> $f {
     let residual = fma(-rough, b, a);
     let refined = fma(residual, 1.0 / b, rough);
     let quotient = select(rough, refined, abs(fma(-refined, b, a)) < abs(residual));
-    return select(quotient, a * copysign_$f(inf_$f(), b), iszero_$f(b));
+    let by_zero = select(a * copysign_$f(inf_$f(), b), nan_$f(), iszero_$f(a));
+    return select(quotient, by_zero, iszero_$f(b));
 }
 
 fn sqrt_$f(x: $f) -> $f {

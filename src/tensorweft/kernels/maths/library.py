@@ -12,6 +12,8 @@ from tensorweft.kernels.maths.precisions import PRECISIONS
 
 _DEFINITION = re.compile(r"^fn (\w+)\((?:[^\n]*\}$|.*?^\})", re.MULTILINE | re.DOTALL)
 _CALL = re.compile(r"(\w+)\(")
+_OPERATION = re.compile(r"\w\(| [-+*/%&|^<>=!]+ ")
+_LOOP_SIZE = 400
 
 
 def _sources() -> Iterator[str]:
@@ -36,3 +38,10 @@ def functions_used_by(source: str) -> str:
         used |= called
         pending += [library[name] for name in called]
     return "\n".join(library[name] for name in sorted(used))
+
+
+@functools.cache
+def inlined_size(source: str) -> int:
+    """Roughly the operations in `source` once a driver has inlined its calls. Compile time grows faster than this."""
+    called = (definitions()[name].partition("{")[2] for name in _CALL.findall(source) if name in definitions())
+    return len(_OPERATION.findall(source)) + _LOOP_SIZE * source.count("for (") + sum(map(inlined_size, called))

@@ -143,6 +143,6 @@ def literal(value: Any, dtype: DType) -> str:
         return f"vec2({int(value) & 0xFFFFFFFF}u, {int(value) >> 32 & 0xFFFFFFFF}u)"
     if dtype.kind != "f":
         return f"{name}({int(value)})"
-    if not np.isfinite(value):  # WGSL has no such constants
+    if not np.isfinite(value) or (value == 0 and np.signbit(value)):  # WGSL has no such constants, and Tint no -0
         return f"{name}(from_bits_f32({np.float32(value).view(np.uint32)}u))"
     return f"({float(value)!r}lf)" if name == "f64" else f"f32({float(np.float32(value))!r})"

@@ -26,7 +26,8 @@ fn two_over_pi_word(at: u32) -> u32 {
 
 // Its 32 bits from position `first`.
 fn two_over_pi_bits(first: u32) -> u32 {
-    return (two_over_pi_word(first / 32u) << (first % 32u)) | shr_u32(two_over_pi_word(first / 32u + 1u), 32u - first % 32u);
+    let at = first / 32u;
+    return (two_over_pi_word(at) << (first % 32u)) | shr_u32(two_over_pi_word(at + 1u), 32u - first % 32u);
 }
 
 // The cosine and the sine.
