@@ -90,6 +90,10 @@ MOBILENETV2 = Architecture(
 MINILM = Architecture("minilm", "BertModel", Tokens(), _SIX_LAYERS)
 BERT = Architecture("bert", "BertModel", Tokens())
 VIT = Architecture("vit", "ViTForImageClassification", Images(), _IMAGENET)
+CONVNEXT = Architecture("convnext", "ConvNextForImageClassification", Images(200), _IMAGENET)
+REGNET = Architecture("regnet", "RegNetForImageClassification", Images(187), _IMAGENET)
+SWIN = Architecture("swin", "SwinForImageClassification", Images(), _IMAGENET)
+DISTILBERT = Architecture("distilbert", "DistilBertModel", Tokens())
 TINY_BERT = Architecture(
     "tinybert",
     "BertModel",
@@ -106,6 +110,13 @@ SUITES = {
         Case("BERT-base 1×128", BERT, {"batch": 1, "length": 128}),
         Case("BERT-base 16×128", BERT, {"batch": 16, "length": 128}),
         Case("ViT-B/16 b1", VIT, {"batch": 1}),
+    ],
+    # Other architectures at odd sizes. Nothing is tuned on these: they show whether the speed carries over.
+    "further": [
+        Case("ConvNeXt-T 200² b3", CONVNEXT, {"batch": 3}),
+        Case("RegNetY-4GF 187² b5", REGNET, {"batch": 5}),
+        Case("Swin-T b3", SWIN, {"batch": 3}),
+        Case("DistilBERT 3×77", DISTILBERT, {"batch": 3, "length": 77}),
     ],
     "smoke": [Case("One-layer BERT 2×16", TINY_BERT, {"batch": 2, "length": 16})],
 }

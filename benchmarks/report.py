@@ -23,7 +23,7 @@ def progress_line(model: str, contender: str, row: Row) -> str:
     outcome = row.get("failure") or (
         f"{row['median_ms']:7.2f} ms  error {row['error']:.0e}  first {row['first_answer_s']:.1f} s"
     )
-    return f"{model:17} {contender:29} {outcome}"
+    return f"{model:20} {contender:29} {outcome}"
 
 
 def _title(row: Row) -> str:
