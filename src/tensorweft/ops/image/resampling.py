@@ -10,10 +10,12 @@ from tensorweft import ops
 from tensorweft.errors import ArgumentError, ShapeError
 from tensorweft.graph.sym import Dim, Shape
 from tensorweft.ops.arguments import Operand, ShapeLike, as_floats, as_indices, as_node, as_shape
+from tensorweft.ops.image.interpolation import Axis, Interpolation
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.positions import gathered
 
 Method = Literal["bilinear", "nearest"]
+Filter = Literal["bicubic", "bilinear", "nearest"]
 Border = Literal["constant", "nearest", "reflect", "wrap"]
 
 
@@ -22,10 +24,10 @@ def _check_choice(name: str, value: str, choices: object) -> None:
         raise ArgumentError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
 
 
-def _batch(images: Operand, method: Method) -> tuple[Tensor, bool]:
+def _batch(images: Operand, method: str, methods: object = Method) -> tuple[Tensor, bool]:
     """The images with a batch axis, as floats if they are to be blended, and whether the axis was added."""
-    _check_choice("method", method, Method)
-    x = Tensor(as_floats(images) if method == "bilinear" else as_node(images))
+    _check_choice("method", method, methods)
+    x = Tensor(as_node(images) if method == "nearest" else as_floats(images))
     if x.ndim not in (3, 4) or x.shape[-3] == 0 or x.shape[-2] == 0:
         raise ShapeError(f"images must be [batch, height, width, channels] or one such image, not {x.shape}")
     return (x[None], True) if x.ndim == 3 else (x, False)
@@ -42,34 +44,29 @@ def resize(
     images: Operand,
     size: ShapeLike,
     *,
-    method: Method = "bilinear",
+    method: Filter = "bilinear",
     align_corners: bool = False,
-    half_pixel_centers: bool | None = None,
+    half_pixel_centers: bool = True,
+    antialias: bool = False,
 ) -> Tensor:
-    """`images` with the height and width `size`. Bilinear results are floats; nearest ones keep their type.
+    """`images` with the height and width `size`. Only "nearest" keeps integers as integers.
 
-    The images' outer edges coincide, or with `align_corners` the centres of their corner pixels.
-    `half_pixel_centers=False` alone lines up the first pixels, as TensorFlow 1 did.
+    The images' outer edges coincide; or with `align_corners` the centres of their corner pixels; or without
+    `half_pixel_centers` their first pixels, as in TensorFlow 1. `antialias` widens the filter when shrinking.
     """
-    x, single = _batch(images, method)
-    centred = not align_corners if half_pixel_centers is None else half_pixel_centers
-    for axis, count in enumerate(_height_and_width(size), 1):
-        x = _resized_axis(x, axis, count, method, align_corners, centred)
+    x, single = _batch(images, method, Filter)
+    centres = "tf_half_pixel_for_nn" if method == "nearest" else "half_pixel"
+    interpolation = Interpolation(
+        mode="cubic" if method == "bicubic" else method,
+        transform="align_corners" if align_corners else centres if half_pixel_centers else "asymmetric",
+        nearest="round_prefer_ceil" if align_corners else "floor",
+        cubic_a=-0.5 if antialias else -0.75,
+        antialias=antialias,
+        exclude_outside=antialias,
+    )
+    lengths = enumerate(_height_and_width(size), 1)
+    x = interpolation.resized(x, {at: Axis(x.shape[at], length, length, x.shape[at]) for at, length in lengths})
     return x[0] if single else x
-
-
-def _resized_axis(x: Tensor, axis: int, count: Dim, method: Method, align_corners: bool, centred: bool) -> Tensor:
-    old, new = (x.shape[axis] - 1, count - 1) if align_corners and count > 1 else (x.shape[axis], count)
-    # Positions are whole multiples of 1 / unit, so no rounding error can choose the wrong pixel.
-    unit = 2 * new
-    position = (2 * ops.arange(count, dtype=ops.int32) + int(centred)) * old
-    if method == "nearest":
-        return ops.take(x, (position + new if align_corners else position) // unit, axis=axis, mode="clip")
-    if centred:
-        position = ops.maximum(position - new, 0)
-    before, after = (ops.take(x, position // unit + step, axis=axis, mode="clip") for step in (0, 1))
-    share = (position % unit / unit).astype(x.dtype).reshape(count, *[1] * (3 - axis))
-    return before + (after - before) * share
 
 
 def _sampled(x: Tensor, image: Tensor, rows: Tensor, columns: Tensor, method: Method, fill: Tensor | None) -> Tensor:

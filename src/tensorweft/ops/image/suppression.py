@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,10 @@ def non_max_suppression(
         raise ArgumentError(f"iou_threshold ({iou_threshold}) must be in [0, 1] and soft_sigma ({soft_sigma}) >= 0")
 
     def choose(corners: HostArray, values: HostArray, most: HostArray) -> list[HostArray]:
-        chosen, final = select_boxes(corners, values, most.item(), iou_threshold, score_threshold, soft_sigma)
+        wide = corners.astype(np.float64)
+        chosen, final = select_boxes(
+            wide, values, most.item(), lambda iou: iou < iou_threshold, score_threshold, soft_sigma
+        )
         return [np.array(chosen, np.int32), np.array(final, values.dtype)]
 
     inputs = [corners, values, Tensor(as_indices(max_boxes))]
@@ -50,10 +54,15 @@ def non_max_suppression(
 
 
 def select_boxes(
-    boxes: HostArray, scores: HostArray, most: int, iou_threshold: float, score_threshold: float, soft_sigma: float = 0
+    boxes: HostArray,
+    scores: HostArray,
+    most: int,
+    allows: Callable[[HostArray], HostArray],
+    score_threshold: float,
+    soft_sigma: float = 0,
 ) -> tuple[list[int], list[float]]:
-    """The positions and final scores of the chosen boxes."""
-    corners, current = boxes.astype(np.float64).reshape(-1, 2, 2), scores.astype(np.float64)
+    """The positions and final scores of the chosen boxes. `allows` says which overlaps a box survives."""
+    corners, current = boxes.reshape(-1, 2, 2), scores.astype(np.float64)
     low, high = corners.min(axis=1), corners.max(axis=1)
     areas = (high - low).prod(axis=1)
     waiting = np.flatnonzero(current > score_threshold)
@@ -67,5 +76,5 @@ def select_boxes(
         others = waiting != best
         if soft_sigma:
             current[waiting[others]] *= np.exp(-0.5 / soft_sigma * overlap[others] ** 2)
-        waiting = waiting[others & (overlap < iou_threshold) & (current[waiting] > score_threshold)]
+        waiting = waiting[others & allows(overlap) & (current[waiting] > score_threshold)]
     return chosen, current[chosen].tolist()

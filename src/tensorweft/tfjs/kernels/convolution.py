@@ -7,6 +7,7 @@ from functools import partial
 
 from tensorweft import ops
 from tensorweft.errors import ShapeError
+from tensorweft.graph.movement import window_counts
 from tensorweft.graph.sym import Dim
 from tensorweft.ops import nn
 from tensorweft.ops.arguments import ShapeLike, as_shape
@@ -75,16 +76,19 @@ def conv_backprop_input(
     strides: PerAxis = 1,
     pad: Pad,
     dilations: PerAxis = 1,
+    dim_rounding_mode: str | None = None,
     data_format: str = "NHWC",
     depthwise: bool = False,
 ) -> Tensor:
     shape = as_shape(input_shape)
-    window = window_of(shape, filter.shape[:-2], strides, dilations, pad, None, data_format)
+    window = window_of(shape, filter.shape[:-2], strides, dilations, pad, dim_rounding_mode, data_format)
     weights, groups = _grouped(filter, shape[1 if is_channels_first(data_format) else -1], depthwise)
     sizes = spatial(shape, data_format)
-    result = nn.conv_transpose(
-        channels_last(dy, data_format), weights, groups=groups, output_size=sizes, **window._asdict()
-    )
+    padded = tuple(size + sum(widths) for size, widths in zip(sizes, window.padding, strict=True))
+    # TF.js ignores any part of dy that the forward convolution would not have produced.
+    counts = window_counts(padded, filter.shape[:-2], window.stride, window.dilation)
+    used = channels_last(dy, data_format)[:, *map(slice, counts)]
+    result = nn.conv_transpose(used, weights, groups=groups, output_size=sizes, **window._asdict())
     return in_format(result, data_format)
 
 

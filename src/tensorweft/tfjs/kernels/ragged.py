@@ -50,7 +50,8 @@ def ragged_gather(params_nested_splits: Sequence[Tensor], params_dense_values: T
         splits, rows, positions = _laid_out(ends - starts)
         results.append(splits)
         chosen = starts[rows] + positions
-    return [*results, ops.take(params_dense_values, chosen, axis=0, mode="strict")]
+    # One index chooses the contents of its row, without the row around them.
+    return [*results[not indices.ndim :], ops.take(params_dense_values, chosen, axis=0, mode="strict")]
 
 
 @kernel("RaggedTensorToTensor")

@@ -12,6 +12,7 @@ from tensorweft.graph.sym import Dim
 from tensorweft.ops import nn
 from tensorweft.ops.arguments import Axes, as_axis, as_node, as_size
 from tensorweft.ops.searching import insertion_points
+from tensorweft.ops.sets import row_ranks
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.calls import Implementation
 from tensorweft.tfjs.kernels.arithmetic import without_nan
@@ -93,12 +94,10 @@ def unique(x: Tensor, axis: Any = 0) -> tuple[Tensor, Tensor]:
     if x.size == 0:
         return x, ops.zeros(x.shape[at], dtype=ops.int32)
     rows = ops.moveaxis(x, at, 0).reshape(x.shape[at], -1)
-    # Number the values, then pairs of numbers, and so on until one number stands for a row. NaNs are alike.
-    numbers = ops.where(ops.isnan(rows), 0, ops.unique_inverse(rows).inverse_indices + 1)
-    while numbers.shape[1] > 1:
-        numbers = ops.pad(numbers, [(0, 0), (0, numbers.shape[1] % 2)])
-        numbers = ops.unique_inverse(numbers[:, ::2] * (x.size + 1) + numbers[:, 1::2]).inverse_indices
-    found = ops.unique_all(numbers[:, 0])
+    if x.dtype.kind == "f":
+        # Compared by their bits, with one pattern for every NaN and one for both zeros.
+        rows = ops.where(ops.isnan(rows), -1, ops.where(rows == 0, 0, ops.bitcast(rows, ops.int32)))
+    found = ops.unique_all(rows[:, 0] if rows.shape[1] == 1 else row_ranks(rows))
     order = ops.argsort(found.indices)
     return ops.take(x, found.indices[order], axis=at), ops.argsort(order)[found.inverse_indices].astype(ops.int32)
 

@@ -66,11 +66,13 @@ def static_regex_replace(x: Tensor, *, pattern: str, rewrite: str, replace_globa
 def to_hash_bucket(input: Tensor, *, num_buckets: int) -> Tensor:
     import farmhash
 
+    fingerprint: Callable[..., int] = farmhash.fingerprint64  # its stubs leave out bytes
+
     if num_buckets < 1:
         raise ArgumentError(f"numBuckets must be positive, not {num_buckets}")
 
     def buckets(strings: HostArray) -> list[HostArray]:
-        return [np.array([farmhash.fingerprint64(_bytes(text)) % num_buckets for text in strings.flat], np.int32)]
+        return [np.array([fingerprint(_bytes(text)) % num_buckets for text in strings.flat], np.int32)]
 
     return _on_host("StringToHashBucketFast", buckets, input)[0].reshape(input.shape)
 
@@ -124,10 +126,10 @@ def string_ngrams(
         return [separator.join(padded(row, pad_width))] if preserve_short_sequences and row and not found else found
 
     def ngrams(strings: HostArray, splits: HostArray) -> list[HostArray]:
-        if not splits.size or splits[0] != 0 or splits[-1] != strings.size or (np.diff(splits) < 0).any():
+        if splits.size and (splits[0] != 0 or splits[-1] != strings.size or (np.diff(splits) < 0).any()):
             raise ArgumentError(f"the splits must rise from 0 to {strings.size}, but are {splits}")
         rows = [of_row(list(strings[start:end])) if strings.size else [] for start, end in pairwise(splits)]
-        new_splits = np.array([0, *accumulate(map(len, rows))], np.int32)
+        new_splits = np.array([0, *accumulate(map(len, rows))], np.int32)[: splits.size]
         return [np.array([gram for row in rows for gram in row], object), new_splits]
 
     return _on_host("StringNGrams", ngrams, data, data_splits)
