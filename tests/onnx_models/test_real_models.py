@@ -1,4 +1,4 @@
-"""Published models against onnxruntime, at two sizes each. They need the `bench` and `demo` extras and `silero-vad`."""
+"""Published models against onnxruntime, at two sizes each. They need the `bench` extra."""
 
 import importlib.util
 from pathlib import Path

@@ -10,6 +10,7 @@ from onnx_models.building import agree, assert_same, ints, model, normal, refere
 import tensorweft as tw
 from tensorweft import errors
 from tensorweft.onnx import backend
+from tensorweft.runtime import devices
 
 W = normal(64, 32)
 
@@ -237,6 +238,21 @@ def test_damaged_weights_are_named():
 def test_an_inconsistent_graph_is_refused_at_load(body, message):
     with pytest.raises(errors.ModelError, match=message):
         tw.InferenceSession(model(f"(float[2] x) => (y) {{ {body} }}"))
+
+
+def test_damaged_models_give_a_result_or_an_error_of_ours():
+    text = """(float[n, 4] x) => (y) { p = Split<axis=1, num_outputs=2>(x)  g = Gelu(p)  t = Transpose<perm=[1, 0]>(g)
+        s = SequenceConstruct(t, t)  c = ConcatFromSequence<axis=0>(s)  w = HannWindow(size)  y = Mul(c, w) }"""
+    intact, rng, refused = model(text, size=np.int64(3)).SerializeToString(), np.random.default_rng(0), 0
+    with devices.using(devices.open_device("cpu")):
+        assert tw.InferenceSession(intact).run(None, {"x": normal(3, 4)})[0].shape == (4, 3)
+        for at in range(len(intact)):
+            try:
+                session = tw.InferenceSession(intact[:at] + bytes([rng.integers(4)]) + intact[at + 1 :])
+                session.get_outputs(), session.run(None, {"x": normal(3, 4)})
+            except tw.Error:
+                refused += 1
+    assert refused > len(intact) / 2
 
 
 def test_all_unsupported_operators_are_listed_at_load():

@@ -30,7 +30,7 @@ class Emulated(Tensor):
 
 
 def element_name(element: int) -> str:
-    return str(TensorProto.DataType.Name(element)).lower()
+    return str(TensorProto.DataType.Name(element)).lower() if element in TensorProto.DataType.values() else "undefined"
 
 
 @functools.cache

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 
 from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, defs, helper, inliner
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
-from tensorweft.errors import UnsupportedError
+from tensorweft.errors import ModelError, UnsupportedError
 from tensorweft.graph.sym import Sym
 from tensorweft.onnx.elements import element_of
 from tensorweft.onnx.graph import Graph, Value
@@ -50,7 +52,11 @@ class Expansion:
     def __call__(self, *inputs: Tensor | None) -> tuple[Value, ...]:
         types = tuple(_type_of(value).SerializeToString() for value in inputs)
         if types not in self._graphs:
-            self._graphs[types] = self._bind(self._inlined(list(types)))
+            try:
+                inlined = self._inlined(list(types))
+            except (InferenceError, ValidationError, RuntimeError) as error:
+                raise ModelError(f"invalid inputs or attributes ({error})") from error
+            self._graphs[types] = self._bind(inlined)
         graph = self._graphs[types]
         results = iter(graph.evaluate(dict(zip(self._node.input, inputs, strict=False)), graph.outputs))
         return tuple(next(results) if name else None for name in self._node.output)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from tensorweft.errors import ModelError
 from tensorweft.onnx import elements
 from tensorweft.onnx.graph import Value
 from tensorweft.tensor.core import Tensor
@@ -18,6 +19,8 @@ def flatten(values: Sequence[Value]) -> tuple[list[Tensor], Layout]:
     tensors: list[Tensor] = []
 
     def take(tensor: Tensor) -> int:
+        if not isinstance(tensor, Tensor):
+            raise ModelError("a sequence may hold only tensors")
         tensors.append(tensor)
         return elements.element_of(tensor)
 

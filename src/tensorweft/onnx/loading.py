@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper, inliner
 from onnx.checker import ValidationError
@@ -49,11 +48,12 @@ def load(source: ModelSource) -> tuple[ModelProto, Graph, WeightReader]:
 def _parsed(source: ModelSource) -> ModelProto:
     if isinstance(source, ModelProto):
         return source
-    if isinstance(source, Path):
-        return onnx.load_model(source, "protobuf", load_external_data=False)
-    if isinstance(source, (bytes, bytearray, memoryview)):
-        return onnx.load_model_from_string(bytes(source))
-    raise ArgumentError(f"a model is a path, bytes or a ModelProto, not a {type(source).__name__}")
+    if not isinstance(source, (Path, bytes, bytearray, memoryview)):
+        raise ArgumentError(f"a model is a path, bytes or a ModelProto, not a {type(source).__name__}")
+    # Parsing a mapped file takes half as long as reading it first.
+    model = ModelProto()
+    model.ParseFromString(np.memmap(source, np.uint8, "r").data if isinstance(source, Path) else source)
+    return model
 
 
 def _domain(name: str) -> str:
