@@ -42,11 +42,15 @@ def host_array(data: Any) -> HostArray:
         raise ArgumentError(f"this is not an array: {error}") from None
 
 
+def utf8(text: str | bytes) -> bytes:
+    return text.encode(errors="surrogateescape") if isinstance(text, str) else text
+
+
 def encoded(strings: HostArray) -> HostArray:
-    """Bytes that are not UTF-8 survive as surrogates."""
-    texts = [item.decode(errors="surrogateescape") if isinstance(item, bytes) else item for item in strings.flat]
-    if not all(isinstance(text, str) for text in texts):
+    """Bytes that are not UTF-8 survive as surrogates, until they are joined into text again."""
+    if not all(isinstance(item, str | bytes) for item in strings.flat):
         raise DTypeError("an array of objects must hold strings")
+    texts = [utf8(item).decode(errors="surrogateescape") for item in strings.flat]
     return current_strings().encode(np.array(texts, object).reshape(strings.shape)).astype(STRING)
 
 

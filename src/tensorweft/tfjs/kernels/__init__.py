@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorweft import ops
-from tensorweft.errors import ArgumentError, UnsupportedError
+from tensorweft.errors import ArgumentError, DTypeError, UnsupportedError
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.strings import StringTable
 from tensorweft.tfjs import elements
@@ -27,6 +27,12 @@ from tensorweft.tfjs.kernels import (  # noqa: F401  (they fill the table)
     text,
 )
 from tensorweft.tfjs.kernels.registry import KERNELS
+
+_TAKE_STRINGS = """
+    Cast Concat Equal ExpandDims GatherNd GatherV2 Identity NotEqual Pack RaggedGather RaggedTensorToTensor Reshape
+    Reverse Select Slice SparseFillEmptyRows SparseToDense SplitV StaticRegexReplace StridedSlice StringNGrams
+    StringSplit StringToHashBucketFast TensorScatterUpdate Tile Transpose Unique Unpack ZerosLike
+"""
 
 
 def kernel_names() -> list[str]:
@@ -48,6 +54,9 @@ def run_kernel(
         if isinstance(inputs, Mapping):
             settings |= {snake_case(key): _operand(value) for key, value in inputs.items() if value is not None}
         listed = [] if inputs is None or isinstance(inputs, Mapping) else [_operand(value) for value in inputs]
+        operands = [x for x in (*listed, *settings.values()) if isinstance(x, Tensor)]
+        if any(x.dtype == elements.STRING for x in operands) and name not in _TAKE_STRINGS.split():
+            raise DTypeError("this kernel takes no strings")
         results = call(KERNELS[name], listed, settings)
         return [elements.decoded(np.asarray(x)) if x.dtype == elements.STRING else x for x in results]
 

@@ -29,10 +29,6 @@ def _on_host(name: str, function: Callable[..., Sequence[HostArray]], *inputs: T
     return call_on_host(name, translated, inputs)
 
 
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
 def _javascript_replacement(rewrite: str, match: re.Match[str]) -> str:
     """`rewrite` with JavaScript's `$` patterns filled in."""
 
@@ -72,7 +68,7 @@ def to_hash_bucket(input: Tensor, *, num_buckets: int) -> Tensor:
         raise ArgumentError(f"numBuckets must be positive, not {num_buckets}")
 
     def buckets(strings: HostArray) -> list[HostArray]:
-        return [np.array([fingerprint(_bytes(text)) % num_buckets for text in strings.flat], np.int32)]
+        return [np.array([fingerprint(elements.utf8(text)) % num_buckets for text in strings.flat], np.int32)]
 
     return _on_host("StringToHashBucketFast", buckets, input)[0].reshape(input.shape)
 
@@ -90,7 +86,7 @@ def string_split(input: Tensor, delimiter: Tensor, *, skip_empty: bool = True) -
         raise ShapeError(f"a vector and one delimiter are needed, not shapes {input.shape} and {delimiter.shape}")
 
     def split(strings: HostArray, delimiters: HostArray) -> list[HostArray]:
-        rows = [_tokens(_bytes(text), _bytes(delimiters.item()), skip_empty) for text in strings]
+        rows = [_tokens(elements.utf8(text), elements.utf8(delimiters.item()), skip_empty) for text in strings]
         places = [(row, at) for row, tokens in enumerate(rows) for at in range(len(tokens))]
         return [
             np.array(places, np.int32).reshape(-1, 2),

@@ -152,7 +152,8 @@ def _bound(name: str, spec: Json, own: Weights, around: Weights) -> Layer:
     for key, specs in _parts(spec).items():
         for at, inner in enumerate(specs):
             inner_name = _config(inner).get("name", "")
-            weights = own.within(inner_name) or own.within(f"RNNCell_{at}") or own or around.within(inner_name)
+            numbered = own.within(f"RNNCell_{at}") if key == "cells" else None
+            weights = own.within(inner_name) or numbered or own or around.within(inner_name)
             parts.setdefault(key, []).append(_bound(f"{name}/{inner_name}", inner, weights, around))
     function = _function(kind)
     assert function is not None

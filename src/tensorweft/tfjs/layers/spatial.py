@@ -144,9 +144,11 @@ def up_sampling(x: Tensor, *, size: PerAxis = 2, interpolation: Method = "neares
 def resizing(
     x: Tensor, *, height: int, width: int, interpolation: Method = "bilinear", crop_to_aspect_ratio: bool = False
 ) -> Tensor:
-    """TF.js never crops here: the flag only decides whether corners are aligned."""
-    aligned = not crop_to_aspect_ratio
-    return image.resize(x, (height, width), method=interpolation, align_corners=aligned, half_pixel_centers=False)
+    if crop_to_aspect_ratio:
+        rows, columns = x.shape[1:3]
+        tall, wide = min(rows, columns * height // width), min(columns, rows * width // height)
+        x = x[:, (rows - tall) // 2 :, (columns - wide) // 2 :][:, :tall, :wide]
+    return image.resize(x, (height, width), method=interpolation)
 
 
 @layer("CenterCrop")

@@ -1,0 +1,218 @@
+import numpy as np
+import pytest
+from tfjs.oracle import assert_matches
+from tfjs.samples import floats, i32, integers
+
+import tensorweft as tw
+
+IMAGE, SEQUENCE, VOLUME = floats(2, 7, 6, 3), floats(2, 5, 3), floats(2, 4, 5, 4, 2)
+ACTIVATIONS = "elu selu relu relu6 sigmoid hardSigmoid softplus softsign tanh softmax logSoftmax gelu mish swish"
+FIRST = "dataFormat: 'channelsFirst'"
+HEAD = "L.flatten({inputShape: [3, 3, 2]}), L.dense({units: 2}), L.dense({units: 3})"
+# An input, and the JavaScript for the layers of a Sequential model.
+STACKS = {
+    "dense": (
+        SEQUENCE,
+        "L.dense({units: 4, activation: 'tanh'})",
+        "L.dropout({rate: 0.5})",
+        "L.flatten()",
+        "L.dense({units: 3, useBias: false})",
+        "L.repeatVector({n: 2})",
+        "L.permute({dims: [2, 1]})",
+        "L.reshape({targetShape: [null, 3]})",
+    ),
+    "activation layers": (
+        SEQUENCE,
+        "L.prelu({sharedAxes: [1]})",
+        "L.leakyReLU({alpha: 0.2})",
+        "L.elu()",
+        "L.reLU({maxValue: 1.5})",
+        "L.thresholdedReLU({theta: 0.3})",
+        "L.softmax({axis: -1})",
+        "L.gaussianNoise({stddev: 1})",
+    ),
+    "normalisation": (
+        IMAGE,
+        "L.batchNormalization({scale: false})",
+        "L.batchNormalization({center: false})",
+        "L.layerNormalization({axis: [1, 3]})",
+    ),
+    "convolution": (
+        IMAGE,
+        "L.zeroPadding2d({padding: [[1, 0], [2, 1]]})",
+        "L.conv2d({filters: 4, kernelSize: [3, 2], dilationRate: 2, activation: 'relu'})",
+        "L.depthwiseConv2d({kernelSize: 2, depthMultiplier: 2, padding: 'same'})",
+        "L.separableConv2d({filters: 3, kernelSize: 3, strides: 2, padding: 'same'})",
+    ),
+    "transposed": (
+        IMAGE,
+        "L.conv2dTranspose({filters: 2, kernelSize: 3, strides: 2, padding: 'same'})",
+        "L.cropping2D({cropping: [[5, 4], [0, 8]]})",
+        "L.conv2dTranspose({filters: 2, kernelSize: [2, 4], strides: 3})",
+    ),
+    "pooling": (
+        IMAGE,
+        "L.upSampling2d({size: [2, 3]})",
+        "L.averagePooling2d({poolSize: 3, padding: 'same'})",
+        "L.upSampling2d({size: [2, 2], interpolation: 'bilinear'})",
+        "L.maxPooling2d({poolSize: [2, 3], strides: 1})",
+        "L.globalAveragePooling2d({})",
+    ),
+    "channels first": (
+        IMAGE,
+        f"L.conv2d({{filters: 3, kernelSize: 2, {FIRST}}})",
+        f"L.maxPooling2d({{poolSize: 2, strides: 1, {FIRST}}})",
+        f"L.upSampling2d({{{FIRST}}})",
+        f"L.flatten({{{FIRST}}})",
+    ),
+    "one axis": (
+        floats(2, 12, 3),
+        "L.conv1d({filters: 4, kernelSize: 3, padding: 'same'})",
+        "L.maxPooling1d({poolSize: 2})",
+        "L.averagePooling1d({poolSize: 2, strides: 1})",
+        "L.globalMaxPooling1d({})",
+    ),
+    "three axes": (
+        VOLUME,
+        "L.conv3d({filters: 3, kernelSize: 2, padding: 'same'})",
+        "L.maxPooling3d({poolSize: 2, strides: 1})",
+        "L.averagePooling3d({poolSize: 2})",
+    ),
+    "preprocessing": (
+        IMAGE,
+        "L.rescaling({scale: 0.5, offset: 1})",
+        "L.zeroPadding2d({}), L.centerCrop({height: 4, width: 3})",
+    ),
+    "categories": (integers(3, 6), "L.categoryEncoding({numTokens: 6, outputMode: 'count'})"),
+    "time distributed": (
+        floats(2, 3, 4, 4, 2),
+        "L.timeDistributed({layer: L.conv2d({filters: 2, kernelSize: 2})})",
+        f"L.timeDistributed({{layer: tf.sequential({{layers: [{HEAD}]}})}})",
+    ),
+    "recurrent": (
+        SEQUENCE,
+        "L.simpleRNN({units: 4, returnSequences: true})",
+        "L.gru({units: 3, returnSequences: true, goBackwards: true})",
+        "L.lstm({units: 2, recurrentActivation: 'sigmoid'})",
+    ),
+    "stacked cells": (
+        SEQUENCE,
+        "L.rnn({cell: [L.lstmCell({units: 3}), L.gruCell({units: 2})], returnSequences: true})",
+    ),
+    "masked": (
+        i32([[3, 0, 1, 2, 0, 0, 4, 1, 1, 0, 0], [0, 0, 2, 2, 1, 4, 3, 0, 0, 0, 1]]),
+        "L.embedding({inputDim: 5, outputDim: 3, maskZero: true})",
+        "L.dense({units: 3})",
+        "L.bidirectional({layer: L.lstm({units: 2, returnSequences: true}), mergeMode: 'concat'})",
+        "L.bidirectional({layer: L.gru({units: 2}), mergeMode: 'ave'})",
+    ),
+    "masking": (SEQUENCE * (integers(2, 5, 1) > 1), "L.masking()", "L.simpleRNN({units: 2, returnSequences: true})"),
+    "convolutional recurrent": (
+        floats(2, 3, 5, 4, 2),
+        "L.convLstm2d({filters: 2, kernelSize: 2, returnSequences: true})",
+    ),
+}
+
+
+def sequential(x, layers):
+    return f"tf.sequential({{layers: [L.inputLayer({{inputShape: {list(x.shape[1:])}}}), {layers}]}})"
+
+
+def functional(shapes, body):
+    inputs = ", ".join(f"tf.input({{name: '{name}', shape: {shape}}})" for name, shape in shapes.items())
+    return f"(({', '.join(shapes)}) => tf.model({{inputs: [{', '.join(shapes)}], outputs: {body}}}))({inputs})"
+
+
+@pytest.mark.parametrize("name", STACKS)
+def test_sequential(reference, compare, name):
+    x, *layers = STACKS[name]
+    compare(reference("build", source=sequential(x, ", ".join(layers))), x.astype(np.float32))
+
+
+def test_activations(reference, compare):
+    body = f"{ACTIVATIONS.split()}.map(activation => L.activation({{activation}}).apply(x))"
+    compare(reference("build", source=functional({"x": [5, 3]}, body)), SEQUENCE * 4)
+
+
+def test_batch_normalisation_of_an_inner_axis(reference, load):
+    """The CPU back end of TF.js gets this wrong, so it is asked about the transposed input."""
+    saved = reference("build", source=sequential(SEQUENCE[:, :3], "L.batchNormalization({})"))
+    [want] = reference("model", calls=[SEQUENCE[:, :3]], **saved)
+    saved["model"]["modelTopology"]["config"]["layers"][-1]["config"]["axis"] = 1
+    assert_matches(load(saved).predict(SEQUENCE[:, :3].mT), want.mT)
+
+
+def test_merging(reference, compare):
+    merges = "[L.add(), L.multiply(), L.average(), L.maximum(), L.minimum(), L.concatenate({axis: 1}), "
+    merges += "L.dot({axes: 2}), L.dot({axes: 1, normalize: true})]"
+    body = f"[...{merges}.map(layer => layer.apply([a, b])), L.add().apply([a, c]), L.dot({{axes: -1}}).apply([c, c])]"
+    saved = reference("build", source=functional({"a": [5, 3], "b": [5, 3], "c": [3]}, body))
+    feeds = {"a": SEQUENCE, "b": floats(2, 5, 3, seed=1), "c": floats(2, 3)}
+    model = compare(saved, list(feeds.values()))
+    assert_matches(model.predict(dict(reversed(feeds.items()))), model.predict(list(feeds.values())))
+
+
+def test_nested_and_shared_models(reference, compare):
+    inner = functional(
+        {"v": [3]}, f"{sequential(floats(1, 3), 'L.dense({units: 3})')}.apply(L.dense({{units: 3}}).apply(v))"
+    )
+    body = f"(shared => [shared.apply(b), shared.apply(shared.apply(a))])({inner})"
+    compare(reference("build", source=functional({"a": [3], "b": [3]}, body)), [floats(2, 3), floats(2, 3, seed=1)])
+
+
+def test_states_pass_from_an_encoder_to_a_decoder_at_any_length(reference, compare):
+    decoder = "L.lstm({units: 2, returnSequences: true, returnState: true})"
+    body = f"{decoder}.apply(b, {{initialState: L.lstm({{units: 2, returnState: true}}).apply(a).slice(1)}})"
+    saved = reference("build", source=functional({"a": "[null, 3]", "b": "[null, 3]"}, body))
+    compare(saved, [floats(2, 19, 3), SEQUENCE], [floats(2, 3, 3), floats(2, 10, 3)])
+
+
+def test_stateful_layers_remember_until_they_are_reset(reference, compare):
+    source = "tf.sequential({layers: [L.lstm({units: 2, stateful: true, batchInputShape: [2, 5, 3]})]})"
+    saved = reference("build", source=source)
+    model = compare(saved, SEQUENCE, SEQUENCE, -SEQUENCE)
+    model.reset_states()
+    assert_matches([model.predict(SEQUENCE)], reference("model", calls=[SEQUENCE], **saved))
+
+
+@pytest.fixture
+def two_layers(reference):
+    layers = "L.dense({units: 4, name: 'hidden', inputShape: [3]}), L.dense({units: 2, name: 'top'})"
+    return reference("build", source=f"tf.sequential({{layers: [{layers}]}})")
+
+
+def test_execute_fetches_a_layer(reference, load, two_layers):
+    [want] = reference("model", calls=[floats(2, 3)], outputs="hidden", **two_layers)
+    for name in ("hidden", "hidden/hidden"):
+        assert_matches(load(two_layers).execute(floats(2, 3), name), want)
+
+
+def test_old_keras_file_without_format(reference, load, two_layers):
+    [want] = reference("model", calls=[floats(2, 3)], **two_layers)
+    model = two_layers["model"]
+    del model["format"]
+    model["modelTopology"] = {
+        "model_config": {"class_name": "Sequential", "config": model["modelTopology"]["config"]["layers"]}
+    }
+    assert_matches(load(two_layers).predict(floats(2, 3)), want)
+
+
+def test_custom_layer(reference, load, two_layers):
+    [want] = reference("model", calls=[floats(2, 3)], **two_layers)
+    top = two_layers["model"]["modelTopology"]["config"]["layers"][-1]
+    top["class_name"], top["config"]["outputGain"] = "Custom>Amplified", 3
+    with pytest.raises(tw.Error, match=r"Custom>Amplified.*'top'"):
+        load(two_layers)
+
+    @tw.tfjs.register_layer("Amplified")
+    def amplified(x, *, weights, output_gain):
+        assert weights.get("absent") is None
+        return (x @ weights["kernel"] + weights["bias"]) * output_gain
+
+    assert_matches(load(two_layers).predict(floats(2, 3)), 3 * want)
+
+
+def test_missing_weight_is_named(load, two_layers):
+    two_layers["model"]["weightsManifest"][0]["weights"].pop()
+    with pytest.raises(tw.Error, match=r"'top'.*'bias'"):
+        load(two_layers).predict(floats(2, 3))
