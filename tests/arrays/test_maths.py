@@ -208,6 +208,8 @@ def test_casts(source):
     else:
         x = np.concatenate([SPECIAL, [65504, 65519, 65520, 2049, 2051, 3e-8, 9e-8], floats("f8", 3, 19)]).astype(source)
     for target in ["bool", "int8", "uint16", "int32", "uint32", "int64", "uint64", "f2", "f4", "f8", "c8", "c16"]:
+        if not tw.default_device().supports(np.dtype(target)):
+            continue
         given = x
         if kind in "fc" and np.dtype(target).kind in "iu":  # what does not fit is undefined
             real = x.real.astype("f8")
