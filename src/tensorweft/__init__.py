@@ -24,7 +24,7 @@ __all__ += ["custom_kernel", "grad", "jit", "random", "stop_gradient", "tree_map
 __all__ += _ops.__all__
 
 # These load on first use, which keeps `import tensorweft` quick.
-_LAZY_MODULES = ("onnx", "tfjs", "web")
+_LAZY_MODULES = ("generate", "onnx", "tfjs", "web")
 _LAZY_NAMES = {"InferenceSession": "onnx"}
 
 

@@ -13,7 +13,7 @@ from tensorweft.transforms.rules import DECOMPOSITIONS, RULES
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 # Their results are integers or bools, they have no inputs, or only the user knows their meaning.
 WITHOUT_GRADIENT = {"isnan", "isinf", "signbit", "eq", "ne", "lt", "le", "not", "and", "or", "xor", "shl", "shr"}
-WITHOUT_GRADIENT |= {"argsort", "iota", "size", "words", "custom"}
+WITHOUT_GRADIENT |= {"argsort", "iota", "size", "words", "custom", "append"}
 # Compiling every case takes the software driver a minute; these reach each kind of kernel that gradients use.
 QUICK = {"activations", "slice", "take", "scatter set", "prod", "scan mul", "fft", "broadcast matmul", "grouped conv"}
 QUICK |= {"max_pool", "avg_pool", "cross_entropy", "layer_norm", "attention"}

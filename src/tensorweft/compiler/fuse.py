@@ -18,6 +18,7 @@ _CHEAP = {"add", "sub", "mul", "neg", "abs", "max", "min", "where", "cast", "bit
 _CHEAP |= {"eq", "ne", "lt", "le", "shl", "shr", "demote", "iota", "size", "words"}
 # The most work that is repeated rather than stored: in a tiled kernel's loads, under a broadcast, for packed weights.
 _IN_TILES, _UNDER_BROADCAST, _FOR_WEIGHTS = 3, 12, 48
+_IN_DECODING = 96  # its operands are so small that a dispatch costs more than repeating their work
 _MOST_INLINED_PARTS = 4
 # Drivers choke on very long shaders, and Python on deep recursion.
 _MOST_STEPS, _DEEPEST = 512, 96
@@ -68,6 +69,8 @@ def _own_cost(node: Node) -> int:
 
 def _allowance(reader: Node, source: Node) -> float:
     """How costly `source` may be to compute, given how often `reader` asks for each element."""
+    if reader.op in ("append", "decode_attention", "packed_gemv"):
+        return _IN_DECODING
     if reader.op in ("gemm", "attention", "windows"):
         return _IN_TILES
     once = reader.kind != "kernel" or reader.op in ("reduce", "softmax", "normalize")

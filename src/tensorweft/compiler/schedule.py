@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from tensorweft.compiler.plan import Output, Slot
 from tensorweft.compiler.precision import stored_as_half
 from tensorweft.compiler.simplify import is_empty
 from tensorweft.errors import UnsupportedError
-from tensorweft.gpu.target import Target
+from tensorweft.gpu.target import Shader, Target
 from tensorweft.graph import dtypes
 from tensorweft.graph.constant import Constant, derived
 from tensorweft.graph.dtypes import DType
@@ -29,7 +29,7 @@ from tensorweft.kernels.task import Layout, Task
 
 
 class Schedule:
-    def __init__(self, graph: Graph, target: Target, options: Options) -> None:
+    def __init__(self, graph: Graph, target: Target, options: Options, on_shader: Callable[[Shader], object]) -> None:
         self.slots: list[Slot] = []
         self.constants: list[Any] = []  # `Constant`s, and arrays that are already on the device
         self.launches: list[Launch] = []
@@ -53,10 +53,14 @@ class Schedule:
             self._place_leaf(node, positions, node in halved)
         for chain in tasks:
             self._place_result(chain[-1], chain[-1] in results, chain[-1] in halved)
+            if chain[0].op in ("append", "reserve"):
+                self._extend_input(chain[0], positions)
         for chain in tasks:
             if not is_empty(chain[-1]):
                 settings = (options.bake_sizes, options.every_size, self._scratch, self._message_number)
-                self.launches += self._emit(Task(chain, self._layouts, self._orders, target, *settings))
+                for launch in self._emit(Task(chain, self._layouts, self._orders, target, *settings)):
+                    self.launches.append(launch)
+                    on_shader(launch.shader)
         pairs = zip(sources, graph.outputs, strict=True)
         self.outputs = [Output(self._layouts[source].slot, node.shape, node.dtype) for source, node in pairs]
 
@@ -77,6 +81,12 @@ class Schedule:
         dtype = dtypes.float16 if halved else node.dtype
         slot = Slot("output" if is_output else "temporary", 0, (node.size * dtype.itemsize,))
         self._place(node, slot, tuple(range(node.ndim)) if is_output else self._orders[node], dtype)
+
+    def _extend_input(self, node: Node, positions: dict[Node, int]) -> None:
+        """The input is read from the result's memory too, since a launch cannot bind one buffer in two ways."""
+        past, layout = node.inputs[0], self._layouts[node]
+        self.slots[layout.slot] = self.slots[layout.slot]._replace(kind="extension", position=positions[past])
+        self._layouts[past] = layout
 
     def _place(self, node: Node, slot: Slot, order: tuple[int, ...], dtype: DType) -> None:
         size, span = node.size * dtype.itemsize, self._target.binding_bytes

@@ -24,13 +24,14 @@ def size_class(size: int) -> int:
 class Storage:
     """The bytes of one tensor: one buffer, or several of a full binding each and then the rest."""
 
-    __slots__ = ("_returned", "buffers", "reusable")
+    __slots__ = ("_returned", "buffers", "capacity", "filled", "reusable")
 
     def __init__(
         self, buffers: list[Buffer], reusable: bool = False, returned: deque[tuple[list[Buffer], bool]] | None = None
     ) -> None:
         self.buffers = buffers
         self.reusable = reusable
+        self.filled = self.capacity = 0  # in bytes, where tensors may grow in place
         self._returned = returned
 
     def __del__(self) -> None:

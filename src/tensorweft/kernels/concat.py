@@ -32,6 +32,12 @@ def emit_concat(task: Task) -> list[Launch]:
     return launches
 
 
+def emit_append(task: Task) -> list[Launch]:
+    """The runtime provides memory that already starts with the first part."""
+    (past, rows), kernel = task.node.inputs, Kernel(task)
+    return [launch_items(kernel, _define_part(kernel, "work", rows, past.shape[0]), "append")]
+
+
 def _groups(task: Task) -> Iterator[list[tuple[Node, Dim]]]:
     group: list[tuple[Node, Dim]] = []
     bound = task.layouts[task.node].parts
@@ -52,7 +58,7 @@ def _groups(task: Task) -> Iterator[list[tuple[Node, Dim]]]:
 def _define_part(kernel: Kernel, name: str, part: Node, offset: Dim) -> Dim:
     """Returns how many work items the part has."""
     task = kernel.task
-    axis, layout = task.node.attrs["axis"], task.layouts[task.node]
+    axis, layout = task.node.attrs.get("axis", 0), task.layouts[task.node]
     inner = next((part.shape[other] for other in reversed(layout.order) if not same(task.node.shape[other], 1)), 1)
     wide = hint(task.node.size) >= WORTH_VECTORS and layout.dtype.itemsize <= 4 and task.divides(4, inner)
     lanes = 4 if wide else 1

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorweft.kernels.attention import emit_attention
-from tensorweft.kernels.concat import emit_concat
+from tensorweft.kernels.concat import emit_append, emit_concat
 from tensorweft.kernels.custom import emit_custom
+from tensorweft.kernels.decode_attention import emit_decode_attention
 from tensorweft.kernels.fft import emit_short_fft
 from tensorweft.kernels.gemm import emit_gemm
 from tensorweft.kernels.launch import Launch
+from tensorweft.kernels.packed_gemv import emit_packed_gemv
 from tensorweft.kernels.reduce import emit_reduce
 from tensorweft.kernels.rows import emit_rows
 from tensorweft.kernels.scan import emit_scan
@@ -18,13 +20,17 @@ from tensorweft.kernels.sort import emit_argsort
 from tensorweft.kernels.task import Task
 
 FAMILIES: dict[str, Callable[[Task], list[Launch]]] = {
+    "append": emit_append,
     "argsort": emit_argsort,
     "attention": emit_attention,
     "concat": emit_concat,
     "custom": emit_custom,
+    "decode_attention": emit_decode_attention,
     "gemm": emit_gemm,
     "normalize": emit_rows,
+    "packed_gemv": emit_packed_gemv,
     "reduce": emit_reduce,
+    "reserve": lambda task: [],
     "scan": emit_scan,
     "scatter": emit_scatter,
     "short_fft": emit_short_fft,
@@ -32,5 +38,6 @@ FAMILIES: dict[str, Callable[[Task], list[Launch]]] = {
 }
 # These store each element once, through `Kernel.writer`, so the steps that follow them can join their task.
 TAKE_EPILOGUES = {"argsort", "attention", "custom", "gemm", "normalize", "reduce", "scan", "short_fft", "softmax"}
+TAKE_EPILOGUES |= {"packed_gemv"}
 # How many bindings these need for passing data between their launches.
 SCRATCH_BINDINGS = {"argsort": 2, "scan": 1}

@@ -11,6 +11,7 @@ from onnx import TypeProto, ValueInfoProto
 from tensorweft.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from tensorweft.graph import build
 from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.sym import Shape
 from tensorweft.onnx import elements
 from tensorweft.runtime.arrays import Array
 from tensorweft.runtime.tracing import Axes
@@ -80,12 +81,14 @@ class Input:
             array = pending.values([build.cast(node_of(feed), self._carrier)])[0]
         else:
             array = self._converted(feed)
-        shape = array.shape
+        self._check_shape(array.shape)
+        return array
+
+    def _check_shape(self, shape: Shape) -> None:
         if self._shape is not None and (
             len(shape) != len(self._shape) or any(shape[axis] != size for axis, size in self._fixed)
         ):
             raise ShapeError(f"input {self.name!r} must have the shape {self._shape}, not {list(shape)}")
-        return array
 
     def _converted(self, feed: Any) -> HostArray:
         try:

@@ -13,7 +13,7 @@ import numpy as np
 from tensorweft.compiler.options import Options
 from tensorweft.errors import ArgumentError
 from tensorweft.graph.node import Node
-from tensorweft.onnx import elements, ports
+from tensorweft.onnx import caches, elements, ports
 from tensorweft.onnx.graph import RANDOM_STATE
 from tensorweft.onnx.layouts import Layout, flatten, unflatten
 from tensorweft.onnx.loading import ModelSource, load
@@ -23,8 +23,8 @@ from tensorweft.runtime import tuning
 from tensorweft.runtime.arrays import Array, leaf, to_host
 from tensorweft.runtime.devices import using
 from tensorweft.runtime.function import Function
-from tensorweft.tensor import pending
 from tensorweft.runtime.startup import while_device_opens
+from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
 
 
@@ -64,6 +64,9 @@ class InferenceSession:
         self._strings = weights.strings
         self._inputs = {value.name: Input(value) for value in self._model.graph.input}
         self._required = {name for name in self._graph.inputs if not self._inputs[name].is_optional}
+        self._caches = caches.find_caches(self._model.graph, self._graph)
+        self._inputs_on_device = self._inputs | {cache.name: cache for cache in self._caches.values()}
+        self._counts_tokens = caches.counts_tokens(self._graph) and caches.MASK in self._required
         self._outputs = tuple(self._graph.outputs)
         self._entropy, self._run_numbers = secrets.randbits(32), itertools.count()
         self._functions: dict[Hashable, Function[Layout]] = {}
@@ -75,7 +78,10 @@ class InferenceSession:
         return self._call(output_names, input_feed, _as_array)
 
     def run_on_device(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        """Like `run`, but the outputs are Tensors that stay on the device, ready to be fed again."""
+        """Like `run`, but the outputs are Tensors that stay on the device, ready to be fed again.
+
+        A decoder's keys and values grow in place when each step's outputs are fed to the next.
+        """
         outputs = self._call(output_names, input_feed, _as_tensor)
         if pending.is_keeping_graphs():  # so that `grad` raises, and does not take the outputs for constants
             pending.keep_call("an ONNX model", list(nodes_in(input_feed)), list(nodes_in(outputs)))
@@ -116,18 +122,26 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], deliver: Callable[[Array, int], Any]
     ) -> list[Any]:
         outputs = tuple(output_names) if output_names else self._outputs
+        grows = deliver is _as_tensor and bool(self._caches)
         with using(self._device), self._strings.extended():
-            arrays, names, layout = self._accepted(feeds)
-            key = (outputs, names, layout, *[len(array.shape) for array in arrays])
+            arrays, names, layout = self._accepted(feeds, self._inputs_on_device if grows else self._inputs)
+            unpadded = self._counts_tokens and caches.is_all_ones(arrays[names.index(caches.MASK)])
+            key = (outputs, names, layout, grows, unpadded, *[len(array.shape) for array in arrays])
             function = self._functions.get(key)
             if function is None:
-                function = self._functions.setdefault(key, self._function(outputs, names, layout, arrays))
+                function = self._function(outputs, names, layout, arrays, grows, unpadded)
+                function = self._functions.setdefault(key, function)
             if self._graph.captures:
                 arrays.append(np.array([self._entropy, next(self._run_numbers) % 2**32], np.uint32))
             results, result_layout, _ = function(arrays, fetch=deliver is _as_array)
+            if grows:
+                makers = [self._caches[name].delivered if name in self._caches else deliver for name in outputs]
+                return [make(*result) for make, *result in zip(makers, results, result_layout, strict=True)]
             return unflatten(results, result_layout, deliver)
 
-    def _accepted(self, feeds: Mapping[str, Any]) -> tuple[list[Array], tuple[str, ...], Layout]:
+    def _accepted(
+        self, feeds: Mapping[str, Any], inputs: Mapping[str, Input]
+    ) -> tuple[list[Array], tuple[str, ...], Layout]:
         """The feeds as a flat list of arrays, with the names and layout of the inputs that they fill."""
         if not isinstance(feeds, Mapping):
             raise ArgumentError(f"feeds must map input names to arrays, not be a {type(feeds).__name__}")
@@ -137,7 +151,7 @@ class InferenceSession:
             raise ArgumentError(f"{'; '.join(faults)} (the inputs are {', '.join(map(repr, self._graph.inputs))})")
         arrays: list[Array] = []
         layout: dict[str, int | tuple[int, ...]] = {}
-        for name, port in self._inputs.items():
+        for name, port in inputs.items():
             feed = feeds.get(name)
             if feed is None and name not in self._required:
                 continue
@@ -149,21 +163,33 @@ class InferenceSession:
         return arrays, tuple(layout), tuple(layout.values())
 
     def _function(
-        self, outputs: Sequence[str], names: Sequence[str], layout: Layout, arrays: Sequence[Array]
+        self,
+        outputs: Sequence[str],
+        names: Sequence[str],
+        layout: Layout,
+        arrays: Sequence[Array],
+        grows: bool,
+        unpadded: bool,
     ) -> Function[Layout]:
         for name in outputs:
             if name not in self._outputs:
                 raise ArgumentError(f"the model has no output {name!r}, only {', '.join(map(repr, self._outputs))}")
-        graph = self._graph
+        graph, inputs = self._graph, self._inputs_on_device if grows else self._inputs
+        growing = self._caches if grows else {}
 
         def build(nodes: list[Node]) -> tuple[list[Node], Layout]:
             fed = dict(zip(names, unflatten(nodes, layout, elements.typed), strict=True))
             fed[RANDOM_STATE] = Tensor(nodes[-1]) if graph.captures else None
+            for cache in growing.values():
+                fed[cache.name] = Tensor(cache.shown(node_of(fed[cache.name])))
+            if unpadded:
+                fed[caches.MASK] = caches.all_ones(fed[caches.MASK])
             tensors, result_layout = flatten(graph.evaluate(dict.fromkeys(graph.inputs) | fed, outputs))
-            return [node_of(tensor) for tensor in tensors], result_layout
+            results = [node_of(tensor) for tensor in tensors]
+            return caches.with_appends(results, [*map(growing.get, outputs)], fed) if grows else results, result_layout
 
         counts = [len(entry) if isinstance(entry, tuple) else 1 for entry in layout]
-        owners = [self._inputs[name] for name, count in zip(names, counts, strict=True) for _ in range(count)]
+        owners = [inputs[name] for name, count in zip(names, counts, strict=True) for _ in range(count)]
         axes = [port.axes(len(array.shape), at) for at, (port, array) in enumerate(zip(owners, arrays, strict=True))]
         return Function(build, [*axes, [None]], self._options)
 

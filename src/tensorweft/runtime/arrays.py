@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
 
 
-class Check(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Check:
     """The status word of one evaluation: zero, or the position of a message counted from 1."""
 
     status: Storage
     messages: tuple[str, ...]
+    passed: bool = False  # once read through any result, it need not travel with the others
 
 
 class DeviceArray:
@@ -61,7 +64,8 @@ def to_device(gpu: Gpu, value: Array, reusable: bool = True) -> DeviceArray:
 
 
 def checks_of(values: Iterable[object]) -> tuple[Check, ...]:
-    return tuple(dict.fromkeys(check for value in values if isinstance(value, DeviceArray) for check in value.checks))
+    groups = dict.fromkeys([value.checks for value in values if isinstance(value, DeviceArray)])
+    return tuple(dict.fromkeys([check for checks in groups for check in checks if not check.passed]))
 
 
 class Reading:
@@ -85,6 +89,7 @@ class Reading:
         for check, word in zip(self._checks, self._words, strict=True):
             if word[0]:
                 raise OutOfRangeError(check.messages[word[0] - 1])
+            check.passed = True
         for array in self._arrays:
             array.checks = ()
         return self._results

@@ -15,7 +15,7 @@ from tensorweft.gpu.pool import Storage
 from tensorweft.gpu.raw import COPY_DST, UNIFORM, Commands, Dispatch
 from tensorweft.graph.expressions import Sizes, evaluator
 from tensorweft.graph.sym import Dim, Sym, key_of
-from tensorweft.runtime import profiling
+from tensorweft.runtime import growth, profiling
 from tensorweft.runtime.arrays import Array, DeviceArray, to_device
 
 _UNIFORM_WORDS = 64  # the alignment of a uniform binding
@@ -33,7 +33,7 @@ class Bound:
         self.grids: list[tuple[int, int]] | None = None
         self.dispatches: list[Dispatch] = []
         self.uses = 0
-        self.recorded: Commands | None = None  # encoded ahead, for the next run
+        self.recorded: list[Commands] = []  # encoded ahead, for the next run
 
 
 def _grid(workgroups: int) -> tuple[int, int]:
@@ -70,6 +70,8 @@ class Binder:
         self._inputs = [(at, slot.position) for at, slot in enumerate(plan.slots) if slot.kind == "input"]
         self._made = [at for at, slot in enumerate(plan.slots) if slot.sizes]
         self._varying = [at for at, _ in self._inputs] + self._made + [-1] * bool(plan.messages)
+        self._extensions = [(at, slot.position) for at, slot in enumerate(plan.slots) if slot.kind == "extension"]
+        self._made = [at for at in self._made if plan.slots[at].kind != "extension"]
 
         numbers: dict[int | str, tuple[int, Dim]] = {}
 
@@ -78,6 +80,7 @@ class Binder:
 
         self._group_counts = [number(launch.workgroups) for launch in plan.launches]
         self._slot_sizes = [[number(size) for size in plan.slots[at].sizes] for at in self._made]
+        self._extension_sizes = [number(plan.slots[at].sizes[0]) for at, _ in self._extensions]
         self._output_shapes = [[number(size) for size in output.shape] for output in plan.outputs]
         blocks = [-(-max(len(launch.uniforms), 1) // _UNIFORM_WORDS) * _UNIFORM_WORDS for launch in plan.launches]
         self._block_starts = [0, *itertools.accumulate(blocks)]
@@ -116,6 +119,8 @@ class Binder:
             storages[at] = gpu.pool.allocate(room[at])
             with profiling.span("upload", f"input {position}", value.nbytes):
                 gpu.transfers.upload(storages[at], value)
+        if self._extensions:
+            self._extend(inputs, storages)
         for at in self._made:
             storages[at] = gpu.pool.allocate(room[at])
         if self._plan.messages:
@@ -126,9 +131,20 @@ class Binder:
         if bound.grids is not self._grids:
             steps = zip(self._pipelines, bound.groups, self._grids, strict=True)
             bound.dispatches = [Dispatch(pipeline.handle, group, *grid) for pipeline, group, grid in steps]
-            bound.grids, bound.uses, bound.recorded = self._grids, 0, None
+            bound.grids, bound.uses, bound.recorded = self._grids, 0, []
         bound.uses += 1
         return storages, bound
+
+    def _extend(self, inputs: Sequence[Array], storages: list[Any]) -> None:
+        assert self._values is not None
+        being_read, moved = {storages[at] for at, _ in self._inputs}, False
+        for (at, position), number in zip(self._extensions, self._extension_sizes, strict=True):
+            past, size = inputs[position], self._values[number]
+            storages[at] = growth.extended_in_place(self._gpu, past, size, being_read)
+            if storages[at] is None:
+                storages[at], moved = growth.extended_copy(self._gpu, past, size), True
+        if moved:
+            self.forget_buffers()  # or bind groups would keep every outgrown buffer alive
 
     def _resize(self, sizes: Sizes) -> None:
         values = self._evaluate(sizes)

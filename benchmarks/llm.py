@@ -1,0 +1,209 @@
+"""Decode and prefill of a Llama-shaped int4 model with random weights, against ONNX Runtime WebGPU."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from benchmarks.timing import relative_l2, sample
+from tensorweft.generate.llama import Packed, decoder_model, is_projection
+
+_SIZES = (
+    "num_hidden_layers",
+    "hidden_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "intermediate_size",
+    "vocab_size",
+)
+MODELS = {"1b": (16, 2048, 32, 8, 8192, 128256), "smoke": (2, 128, 4, 2, 256, 512)}
+_BLOCK = 32
+Result = dict[str, Any]
+
+
+def random_model(name: str, context: int) -> onnx.ModelProto:
+    generator = np.random.default_rng(0)
+
+    def weight(name: str, shape: tuple[int, ...]) -> np.ndarray | Packed:
+        if len(shape) == 1:
+            return np.ones(shape)
+        if not is_projection(name):
+            return np.resize(generator.standard_normal(1_000_003).astype(np.float16), shape)
+        outputs, blocks = shape[0], shape[1] // _BLOCK
+        codes = generator.bit_generator.random_raw((outputs, blocks, _BLOCK // 16)).view(np.uint8)
+        # Signed, so that the codes' mean does not add up; sized to keep the variance of what they multiply.
+        return Packed(codes, (generator.random((outputs, blocks), np.float32) - 0.5) * 0.75 / shape[1] ** 0.5, 4)
+
+    config = {"model_type": "llama", "rms_norm_eps": 1e-5, "rope_theta": 5e5, "max_position_embeddings": context}
+    return decoder_model(config | dict(zip(_SIZES, MODELS[name], strict=True)), weight, np.dtype(np.float16))
+
+
+def _median_ms(run: Callable[[], object], seconds: float) -> float:
+    return 1e3 * statistics.median(sample(lambda _: run(), [None], seconds))
+
+
+def _prompt(options: argparse.Namespace, length: int) -> np.ndarray:
+    return np.random.default_rng(1).integers(0, MODELS[options.model][-1], (1, length))
+
+
+def measure_tensorweft(file: Path, driver: str, options: argparse.Namespace) -> Result:
+    os.environ["TENSORWEFT_DRIVER"] = driver
+    os.environ.setdefault("TENSORWEFT_DEVICE", "webgpu")
+    import tensorweft as tw
+
+    session = tw.InferenceSession(file)
+    decoder = tw.generate.Decoder(session)
+    pasts = {port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), np.float16) for port in session.get_inputs()[2:]}
+    result: Result = {"adapter": tw.default_device().name}
+
+    def run(ids: np.ndarray, held: int, past: list[Any]) -> list[Any]:
+        feeds = {"input_ids": ids, "attention_mask": np.ones((1, held + ids.shape[1]), np.int64)}
+        return session.run_on_device(None, feeds | dict(zip(pasts, past, strict=True)))
+
+    for position in options.positions:
+        prompt = _prompt(options, position)[0]
+        list(decoder.stream(prompt, max_tokens=8))
+        stamps = [time.perf_counter() for _ in decoder.stream(prompt, max_tokens=options.steps)]
+        result[f"generate {position}"] = 1e3 * (stamps[-1] - stamps[0]) / (len(stamps) - 1)
+    cache = 2 * 2 * MODELS[options.model][0] * next(iter(pasts.values())).shape[1] * next(iter(pasts.values())).shape[3]
+    weights = sum(tensor.ByteSize() for tensor in onnx.load(file).graph.initializer)
+    result["memory ratio"] = tw.memory().bytes_in_use / (weights + cache * (position + options.steps))
+    result["peak memory ratio"] = tw.memory().peak_bytes_in_use / (weights + cache * (position + options.steps))
+
+    for position in options.positions:
+        prompt, past = _prompt(options, position + options.steps), list(pasts.values())
+        for start in range(0, position, options.prefill):
+            past = run(prompt[:, start : min(start + options.prefill, position)], start, past)[1:]
+        durations = []
+        for held in range(position, position + options.steps):
+            started, dispatches = time.perf_counter(), tw.stats().dispatches
+            logits, *past = run(prompt[:, held : held + 1], held, past)
+            result[f"logits {position}"] = np.asarray(logits)
+            durations.append(time.perf_counter() - started)
+        result[f"decode {position}"] = 1e3 * statistics.median(durations)
+        result["dispatches"] = tw.stats().dispatches - dispatches
+    prompt = _prompt(options, options.prefill)
+    result["prefill"] = _median_ms(lambda: np.asarray(run(prompt, 0, list(pasts.values()))[0][0, -1]), options.seconds)
+    return result
+
+
+def measure_peer(file: Path, accuracy_level: str, options: argparse.Namespace) -> Result:
+    """Graph capture needs fixed buffers: a cache and a mask of full length, which each step writes in place."""
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1")
+    import onnxruntime as ort
+    import onnxruntime_ep_webgpu as plugin
+
+    ort.set_default_logger_severity(3)
+    ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+    device = next(device for device in ort.get_ep_devices() if device.ep_name == plugin.get_ep_name())
+    settings = ort.SessionOptions()
+    settings.add_provider_for_devices([device], {"enableGraphCapture": "1", "enableInt64": "1"})
+    session = ort.InferenceSession(file.with_stem(f"level{accuracy_level}"), settings, enable_fallback=False)
+    vocabulary, wrap = MODELS[options.model][-1], ort.OrtValue.ortvalue_from_numpy
+    result: Result = {"version": ort.__version__}
+    kept = []  # captured graphs refer to these buffers
+
+    def allocate(shape: list[int], dtype: type) -> Any:
+        kept.append(session.create_ortvalue_from_shape_and_type(shape, dtype, "webgpu"))
+        return kept[-1]
+
+    def runner(count: int, capacity: int, caches: list[Any], captured: bool) -> Callable[[np.ndarray, int], np.ndarray]:
+        binding, run_options = session.io_binding(), ort.RunOptions()
+        inputs = [allocate([1, count], np.int64), allocate([1, capacity], np.int64)]
+        outputs = [allocate([1, count, vocabulary], np.float16)]
+        run_options.add_run_config_entry("gpu_graph_id", str(len(kept) if captured else -1))
+        for port, value in zip(session.get_inputs(), inputs + caches, strict=True):
+            binding.bind_ortvalue_input(port.name, value)
+        for port, value in zip(session.get_outputs(), outputs + caches, strict=True):
+            binding.bind_ortvalue_output(port.name, value)
+        # After a prompt, only a word is read: enough to wait for the device.
+        fetched, answer = (outputs[0], np.empty((1, 1, vocabulary), np.float16))
+        if count > 1:
+            fetched, answer = inputs[0], np.empty((1, count), np.int64)
+
+        def run(ids: np.ndarray, held: int) -> np.ndarray:
+            mask = (np.arange(capacity)[None] < held + count).astype(np.int64)
+            ort.copy_tensors([wrap(np.ascontiguousarray(ids)), wrap(mask)], inputs)
+            session.run_with_iobinding(binding, run_options)
+            ort.copy_tensors([fetched], [wrap(answer)])
+            return answer
+
+        return run
+
+    def empty_caches(capacity: int) -> list[Any]:
+        return [allocate([1, port.shape[1], capacity, port.shape[3]], np.float16) for port in session.get_inputs()[2:]]
+
+    for position in options.positions:
+        capacity = position + options.steps
+        prompt, caches = _prompt(options, capacity), empty_caches(capacity)
+        for start in range(0, position, options.prefill):
+            ids = prompt[:, start : min(start + options.prefill, position)]
+            runner(ids.shape[1], capacity, caches, False)(ids, start)
+        step, durations = runner(1, capacity, caches, True), []
+        for held in range(position, capacity):
+            started = time.perf_counter()
+            result[f"logits {position}"] = step(prompt[:, held : held + 1], held)
+            durations.append(time.perf_counter() - started)
+        result[f"decode {position}"] = 1e3 * statistics.median(durations)
+    prompt = _prompt(options, options.prefill)
+    prefill = runner(options.prefill, options.prefill, empty_caches(options.prefill), True)
+    result["prefill"] = _median_ms(lambda: prefill(prompt, 0), options.seconds)
+    return result
+
+
+def _write_models(folder: Path, options: argparse.Namespace) -> Path:
+    """One file for each accuracy level, all on the same weights."""
+    model = random_model(options.model, max(*options.positions, options.prefill) + options.steps)
+    onnx.save(model, folder / "level0.onnx", save_as_external_data=True, location="weights")
+    for node in model.graph.node:
+        if node.op_type == "MatMulNBits":
+            node.attribute.append(onnx.helper.make_attribute("accuracy_level", 4))
+    onnx.save(model, folder / "level4.onnx")
+    return folder / "level0.onnx"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=MODELS, default="1b")
+    parser.add_argument("--positions", type=int, nargs="+", default=[128, 4000], help="in rising order")
+    parser.add_argument("--prefill", type=int, default=512)
+    parser.add_argument("--steps", type=int, default=96)
+    parser.add_argument("--seconds", type=float, default=0.6, help="for timing prefill")
+    parser.add_argument("--drivers", nargs="*", choices=["wgpu", "dawn"], default=["wgpu", "dawn"])
+    parser.add_argument(
+        "--peer-levels", nargs="*", choices=["0", "4"], default=["0", "4"], help="4 rounds activations to int8"
+    )
+    parser.add_argument("--output", type=Path, default=Path("build/llm.json"))
+    options = parser.parse_args()
+
+    contenders = {f"tensorweft {driver}": (measure_tensorweft, driver) for driver in options.drivers}
+    contenders |= {f"ort level {level}": (measure_peer, level) for level in options.peer_levels}
+    results: dict[str, Result] = {}
+    expected: Result = {}
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        file = _write_models(Path(folder), options)
+        for name, (measure, variant) in contenders.items():
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                result = results[name] = process.submit(measure, file, variant, options).result()
+            for key in [key for key in result if key.startswith("logits")]:
+                result[key] = relative_l2(result[key], expected.setdefault(key, result[key]))
+            print(name, json.dumps(result), flush=True)
+            options.output.write_text(json.dumps({"unit": "ms", "results": results}, indent=2))
+    print("Times are in ms. Logits are given as the relative L2 distance from the first contender's.")
+
+
+if __name__ == "__main__":
+    main()

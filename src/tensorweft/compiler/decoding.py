@@ -1,0 +1,114 @@
+"""Attention for a single query, as in a step of decoding.
+
+The keys are split among a fixed number of workgroups, so one plan serves every length, and whichever kernel reads
+the result merges their parts as it loads. Where attention alone reads a growing cache, it also writes the new rows.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from tensorweft.gpu.target import Target
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.guards import hint, typical
+from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type, apply, labelled, rewrite, topological, users_of
+from tensorweft.graph.sym import Dim, Shape, index_variable, product, same
+from tensorweft.kernels.decode_attention import THREADS, WIDEST_HEAD, behind_views
+
+_MOST_SPLITS = 4
+
+
+def _infer_parts(q: Node, k: Node, v: Node, *_: Node, queries: Shape, splits: int, **__: object) -> Type:
+    """For each query and split: the weighted sum of values, then a vector that starts with the peak and the total.
+
+    After `v` come the bias, if it is `biased`, and then, if `appended` is not zero, two tensors that hold that many
+    last rows of `k` and `v`, which are stored first.
+    """
+    return (product(queries), splits, 4 * math.ceil(int(v.shape[-1]) / 4) + 4), dtypes.float32
+
+
+PRIMITIVES.update(
+    decode_attention=Primitive("kernel", _infer_parts, None),
+    # An `append` whose new rows its reader writes. The `number` keeps two of one past apart.
+    reserve=Primitive("kernel", lambda past, rows, number: ((past.shape[0] + rows, *past.shape[1:]), past.dtype), None),
+)
+
+
+def lower_decoding(outputs: Sequence[Node], target: Target) -> list[Node]:
+    users = users_of(topological(outputs))
+    rewritten: dict[Node, Node] = {}
+    for node in filter(_is_decoding, users):
+        caches = [_cache_behind(x, users, outputs) for x in node.inputs[1:3]]
+        appends = [cache for cache in caches if cache]
+        if len(set(appends)) < 2 or not same(*(cache.inputs[1].shape[0] for cache in appends)):
+            appends = []
+        with labelled(node.label):
+            fresh = [_reserve(cache, view, rewritten) for cache, view in zip(appends, node.inputs[1:], strict=False)]
+            parts = apply(
+                "decode_attention",
+                *rewrite(node.inputs, replaced=rewritten),
+                *fresh,
+                queries=node.shape[:-1],
+                splits=_splits(hint(product(node.shape[:-1])), target),
+                scale=node.attrs["scale"],
+                biased=len(node.inputs) > 3,
+                appended=appends[0].inputs[1].shape[0] if appends else 0,
+            )
+            rewritten[node] = _merged(parts, node)
+    return rewrite(outputs, replaced=rewritten) if rewritten else list(outputs)
+
+
+def _is_decoding(node: Node) -> bool:
+    if node.op != "attention" or node.dtype == dtypes.float64:
+        return False
+    narrow = all(isinstance(x.shape[-1], int) and x.shape[-1] <= WIDEST_HEAD for x in node.inputs[1:3])
+    return narrow and hint(node.shape[-2]) == 1 and typical(node.shape[-2]) == 1
+
+
+def _splits(queries: int, target: Target) -> int:
+    return min(max(target.parallelism // (THREADS * queries), 1), _MOST_SPLITS)
+
+
+def _cache_behind(view: Node, users: dict[Node, list[Node]], outputs: Sequence[Node]) -> Node | None:
+    """The `append` that `view` shows whole, with a row for each key, if nothing else reads it."""
+    node = view
+    while node.op in ("reshape", "transpose", "broadcast") and len(users[node]) == 1 and node not in outputs:
+        node = node.inputs[0]
+    if node.op != "append" or len(users[node]) != 1 or view.shape[-1] % 4 or not same(node.shape[-1], view.shape[-1]):
+        return None
+    index = tuple(index_variable(f"i{axis}", size) for axis, size in enumerate(view.shape))
+    found = behind_views(view, index)[1]
+    return node if same(found[0], index[-2]) and same(found[-1], index[-1]) else None
+
+
+def _reserve(cache: Node, view: Node, rewritten: dict[Node, Node]) -> Node:
+    """Replaces `cache`, and returns `view` as it would be with zeros for the past."""
+    past, rows = rewrite(cache.inputs, replaced=rewritten)
+    rewritten[cache] = apply("reserve", past, rows=rows.shape[0], number=len(rewritten))
+    none: list[Dim] = [0] * rows.ndim
+    return rewrite([view], replaced={cache: build.pad(rows, [past.shape[0], *none[1:]], none)})[0]
+
+
+def _merged(parts: Node, attention: Node) -> Node:
+    (count, splits, length), width = parts.shape, attention.shape[-1]
+
+    def of_each_split(start: Dim, step: int) -> list[Node]:
+        """A step of zero repeats an element; under a broadcast, fusion would store these small terms."""
+        shape = (count, 1, width)
+        return [apply("slice", parts, starts=(0, at, start), steps=(1, 1, step), shape=shape) for at in range(splits)]
+
+    def combined(op: str, terms: Sequence[Node]) -> Node:
+        return functools.reduce(functools.partial(apply, op), terms)
+
+    peaks = of_each_split(length - 4, 0)
+    highest = combined("max", peaks)
+    fades = [apply("exp", apply("sub", peak, highest)) for peak in peaks]
+    sums, total = (
+        combined("add", [apply("mul", *pair) for pair in zip(terms, fades, strict=True)])
+        for terms in (of_each_split(0, 1), of_each_split(length - 3, 0))
+    )
+    when_masked = build.number(0 if attention.attrs["zero_masked"] else math.nan, dtypes.float32)
+    mean = apply("where", build.binary("eq", total, 0), when_masked, apply("div", sums, total))
+    return build.reshape(build.cast(mean, attention.dtype), attention.shape)

@@ -1,0 +1,6 @@
+"""Text generation with decoder-only language models."""
+
+from tensorweft.generate.decoder import Decoder
+from tensorweft.generate.text import LanguageModel, load
+
+__all__ = ["Decoder", "LanguageModel", "load"]

@@ -1,0 +1,61 @@
+"""A few rows times packed weights, at the speed at which the weights can be read."""
+
+from __future__ import annotations
+
+import math
+
+from tensorweft.graph import dtypes
+from tensorweft.graph.guards import hint
+from tensorweft.graph.sym import Dim, ceil_div
+from tensorweft.kernels import maths
+from tensorweft.kernels.builder import Kernel
+from tensorweft.kernels.indices import Index
+from tensorweft.kernels.launch import Launch
+from tensorweft.kernels.task import Task
+
+_THREADS = 256
+_LONGEST_STRETCH = 32
+
+
+def _as_is(*index: Dim) -> Index:
+    return index
+
+
+def _threads_across(vectors: int, parallelism: int) -> int:
+    """How many neighbouring threads take four columns each: as many as still leave work for the whole device."""
+    return min(max(1 << max(vectors * _THREADS // parallelism, 1).bit_length() - 1, 4), 32)
+
+
+def emit_packed_gemv(task: Task) -> list[Launch]:
+    node, kernel = task.node, Kernel(task, bake_sizes=True)
+    bits, epsilon = node.attrs["bits"], node.attrs["epsilon"]
+    x, words, scales, *zeros = node.inputs if epsilon is None else node.inputs[:-1]
+    (rows, depth), columns, blocks = x.shape, words.shape[1], scales.shape[0]
+    block = int(words.shape[0] * 32 // bits // blocks)
+    stretch = math.gcd(block, _LONGEST_STRETCH)
+    across = _threads_across(hint(node.size) // 4, task.target.parallelism)
+
+    kernel.reader("load_x", x, {"m": rows, "k": depth}, _as_is, "k", filled=["k"])
+    if epsilon is not None:
+        kernel.reader("load_raw", node.inputs[-1], {"m": rows, "k": depth}, _as_is, "k", filled=["k"])
+    kernel.reader("load_words", words, {"w": words.shape[0], "n": columns}, _as_is, "n", ["w", "n"])
+    for name, source in zip(("load_scales", "load_zeros"), (scales, *zeros), strict=False):
+        kernel.reader(name, source, {"block": blocks, "n": columns}, _as_is, "n", ["block", "n"])
+    kernel.writer("store", {"m": rows, "n": columns}, _as_is, "n", ["n"])
+    launch = kernel.launch(
+        "packed_gemv",
+        rows * ceil_div(columns, 4 * across),
+        f"int{bits} gemv",
+        2 * node.size * depth,
+        threads=_THREADS,
+        across=across,
+        bits=bits,
+        stretch=stretch,
+        stretches_in_block=block // stretch,
+        steps=kernel.size(ceil_div(depth, stretch * _THREADS // across)),
+        rows=kernel.size(rows),
+        depth=kernel.size(depth),
+        has_zeros=bool(zeros),
+        epsilon=None if epsilon is None else maths.literal(epsilon, dtypes.float32),
+    )
+    return [launch]

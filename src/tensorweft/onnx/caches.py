@@ -1,0 +1,121 @@
+"""Keeps a decoder's keys and values on the device, where they grow in place.
+
+A cache is stored with its growing axis outermost, so that a longer one starts with the bytes of a shorter one.
+Callers see the model's own axis order through a lazy transpose, which cancels when they feed it back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ValueInfoProto
+
+from tensorweft.graph import build
+from tensorweft.graph.node import Node, apply, rewrite
+from tensorweft.onnx import elements, ports
+from tensorweft.onnx.graph import Graph, Step
+from tensorweft.runtime.arrays import Array, leaf, to_host
+from tensorweft.runtime.tracing import Axes
+from tensorweft.tensor import pending
+from tensorweft.tensor.core import Tensor, node_of
+
+MASK = "attention_mask"
+# Where these operators take the past keys; the values follow. Their second and third outputs are the longer ones.
+_PAST_KEYS = {"Attention": 4, "GroupQueryAttention": 3, "MultiHeadAttention": 6}
+_FLOATS = ("tensor(float)", "tensor(float16)")
+
+
+class CacheInput(ports.Input):
+    """An input that is taken with `axis` first."""
+
+    def __init__(self, proto: ValueInfoProto, axis: int, rank: int) -> None:
+        super().__init__(proto)
+        self.axis = axis
+        self._order = (axis, *range(axis), *range(axis + 1, rank))
+        self._back = {"axes": tuple(map(self._order.index, range(rank)))}
+
+    def axes(self, rank: int, position: int) -> Axes:
+        declared = super().axes(rank, position)
+        return [declared[axis] for axis in self._order]
+
+    def accept(self, feed: Any) -> Array:
+        if isinstance(feed, Tensor) and feed.dtype == self._carrier:
+            self._check_shape(feed.shape)
+            node = node_of(feed)
+            if node.attrs is self._back and node.inputs[0].op == "device":
+                return node.inputs[0].data  # type: ignore[no-any-return]
+            return pending.values([self.stored(node)])[0]
+        return to_host([super().accept(feed)])[0].transpose(self._order)
+
+    def stored(self, node: Node) -> Node:
+        return build.transpose(node, self._order)
+
+    def shown(self, node: Node) -> Node:
+        if not self.axis:
+            return node
+        shape = tuple([node.shape[axis] for axis in self._back["axes"]])
+        return Node("transpose", (node,), self._back, shape, node.dtype)
+
+    def delivered(self, array: Array, _element: int) -> Tensor:
+        return Tensor(self.shown(leaf(array.copy() if isinstance(array, np.ndarray) else array)))
+
+
+def _extensions(step: Step) -> list[tuple[str, str, int]]:
+    """Each input that `step` may extend, with the longer output and the axis."""
+    if step.op_type == "Concat":
+        return [(step.inputs[0], step.outputs[0], step.attributes.get("axis", 1))] if step.inputs else []
+    if step.op_type not in _PAST_KEYS or ("num_heads" in step.attributes and step.op_type == "Attention"):
+        return []
+    return [(*pair, 2) for pair in zip(step.inputs[_PAST_KEYS[step.op_type] :], step.outputs[1:3], strict=False)]
+
+
+def find_caches(proto: GraphProto, graph: Graph) -> dict[str, CacheInput]:
+    """By name, the outputs that extend an input along an axis that varies, and those inputs."""
+    if not all(value.type.HasField("tensor_type") for value in proto.output):
+        return {}
+    unclaimed = {value.name: value for value in proto.input if value.name not in graph.weights}
+    caches = {}
+    for past, present, axis in (found for step in graph.steps for found in _extensions(step)):
+        if past not in unclaimed or present not in graph.outputs:
+            continue
+        declared = ports.describe(unclaimed[past])
+        rank = len(declared.shape)
+        if declared.type in _FLOATS and -rank <= axis < rank and not isinstance(declared.shape[axis], int):
+            caches[present] = CacheInput(unclaimed.pop(past), axis % rank, rank)
+    return caches
+
+
+def with_appends(outputs: Sequence[Node], caches: Sequence[CacheInput | None], fed: Mapping[str, Any]) -> list[Node]:
+    """`outputs` with their caches as they are stored. Those that only add rows to their past become an `append`."""
+    replaced: dict[Node, Node] = {}
+    extending = [(node, cache) for node, cache in zip(outputs, caches, strict=True) if cache]
+    # Earlier layers first, since later ones are computed from them.
+    for present, cache in sorted(extending, key=lambda pair: pair[0].depth):
+        past = node_of(fed[cache.name])
+        if present.op == "concat" and present.inputs[0] is past and present.attrs["axis"] == cache.axis:
+            added = build.concat(present.inputs[1:], cache.axis)
+        elif past.size == 0 and cache.stored(past).shape[1:] == cache.stored(present).shape[1:]:
+            added = present
+        else:
+            continue
+        if added.dtype == past.dtype and present not in replaced:
+            rows = cache.stored(rewrite([added], replaced=replaced)[0])
+            replaced[present] = cache.shown(apply("append", cache.stored(past), rows))
+    results = zip(rewrite(outputs, replaced=replaced), caches, strict=True)
+    return [cache.stored(node) if cache else node for node, cache in results]
+
+
+def counts_tokens(graph: Graph) -> bool:
+    """Whether the model learns the length of its cache by adding up its mask."""
+    return MASK in graph.inputs and any(step.op_type == "GroupQueryAttention" for step in graph.steps)
+
+
+def is_all_ones(mask: Array) -> bool:
+    """A trace for such a mask knows the lengths from its shape, and need not wait for the device to add it up."""
+    return isinstance(mask, np.ndarray) and bool((mask == 1).all())
+
+
+def all_ones(mask: Tensor) -> Tensor:
+    return elements.like(mask, Tensor(build.full(mask.shape, 1, mask.dtype)))

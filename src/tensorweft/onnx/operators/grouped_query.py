@@ -1,0 +1,153 @@
+"""Grouped-query attention, with its rotary embedding and its cache."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator as arithmetic
+
+from tensorweft import ops
+from tensorweft.errors import OutOfRangeError, ShapeError, UnsupportedError
+from tensorweft.graph import dtypes
+from tensorweft.graph.constant import scalar_value
+from tensorweft.graph.node import Node
+from tensorweft.graph.sym import Dim, product
+from tensorweft.onnx.operators.arguments import along, narrow, positions, sizes, widened
+from tensorweft.onnx.operators.attention import merge_heads, rotated, split_heads
+from tensorweft.onnx.operators.microsoft import plus
+from tensorweft.onnx.operators.shapes import pieces
+from tensorweft.onnx.registry import MICROSOFT, operator
+from tensorweft.ops import nn
+from tensorweft.tensor.core import Tensor, node_of
+
+
+def _common_value(node: Node) -> Dim | None:
+    """The integer that every element holds, where that follows from sizes alone, as for sums of a mask of ones."""
+    if node.dtype not in (dtypes.int32, dtypes.int64):
+        return None
+    if node.op in ("const", "size"):
+        return node.attrs["value"] if node.op == "size" else scalar_value(node)  # type: ignore[no-any-return]
+    combine = node.attrs.get("combine")
+    if node.kind != "view" and node.op not in ("cast", "add", "sub") and (node.op != "reduce" or combine == "mul"):
+        return None
+    values = [value for source in node.inputs if (value := _common_value(source)) is not None]
+    if len(values) < len(node.inputs):
+        return None
+    if combine == "add":
+        return values[0] * product(node.inputs[0].shape[axis] for axis in node.attrs["axes"])
+    return getattr(arithmetic, node.op)(*values) if len(values) == 2 else values[0]
+
+
+def _lengths(x: Tensor) -> list[Dim]:
+    common = _common_value(node_of(x))
+    return sizes(x) if common is None else [common]
+
+
+def _written(past: Tensor, new: Tensor, start: Tensor, length: Dim) -> Tensor:
+    """A cache of `length` rows: `past` up to each sequence's `start`, then `new`, then zeros."""
+    place = ops.arange(length, dtype=dtypes.int32)[:, None] - start
+    fresh = ops.take_along_axis(new, ops.clip(place, 0, new.shape[2] - 1), axis=2)
+    kept = ops.pad(past, [(0, 0), (0, 0), (0, length - past.shape[2]), (0, 0)])
+    return ops.where(place < 0, kept, ops.where(place < new.shape[2], fresh, 0))
+
+
+def _spelled_out(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float, softcap: float, sinks: Tensor | None
+) -> Tensor:
+    """Attention with capped scores, or with a further score for each head that belongs to no value."""
+    batch, heads, queries, depth = q.shape
+    grouped = ops.reshape(widened(q), (batch, k.shape[1], heads // k.shape[1] * queries, depth))
+    scores = ops.reshape(grouped @ widened(k).mT * scale, (batch, heads, queries, k.shape[2]))
+    scores = (ops.tanh(scores / softcap) * softcap if softcap > 0 else scores) + widened(bias)
+    if sinks is not None:
+        scores = ops.concat([scores, ops.broadcast_to(along(widened(sinks), 1, 4), (batch, heads, queries, 1))], axis=3)
+    weights = ops.reshape(narrow(nn.softmax(scores), 3, 0, k.shape[2]), (*grouped.shape[:3], k.shape[2]))
+    return ops.astype(ops.reshape(weights @ widened(v), (batch, heads, queries, v.shape[3])), q.dtype)
+
+
+@operator("GroupQueryAttention", domain=MICROSOFT)
+def group_query_attention(
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    last_positions: Tensor,
+    total_length: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    key_scale: Tensor | None = None,
+    value_scale: Tensor | None = None,
+    query_gain: Tensor | None = None,
+    key_gain: Tensor | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    causal: int = 1,
+    do_rotary: int = 0,
+    local_window_size: int = -1,
+    qk_norm_epsilon: float = 1e-6,
+    qk_output: int = 0,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    smooth_softmax: int = 0,
+    softcap: float = 0.0,
+) -> tuple[Tensor, ...]:
+    if key_scale is not None or value_scale is not None or qk_output:
+        raise UnsupportedError("quantised caches and qk_output are not supported")
+    if key is None or value is None:
+        q, k, v = pieces(split_heads(query, num_heads + 2 * kv_num_heads), [num_heads, kv_num_heads, kv_num_heads], 1)
+    else:
+        q, k, v = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
+    q, k = (
+        x if gain is None else nn.rms_norm(x, gain, epsilon=qk_norm_epsilon)
+        for x, gain in ((q, query_gain), (k, key_gain))
+    )
+    count, held = q.shape[2], 0 if past_key is None else past_key.shape[2]
+    [total], lasts = _lengths(total_length), _lengths(last_positions)
+    is_prompt = total == count
+    # The usual case: no padding, and a past that is exactly as long as what came before.
+    appends = held + count == total and all(last + 1 == total for last in lasts)
+    if not appends and (total < count or not all((0 if is_prompt else count - 1) <= last < total for last in lasts)):
+        raise ShapeError(f"sequences that end at {lasts} do not fit {count} new tokens and a total length of {total}")
+    ends = along(ops.reshape(last_positions, -1), 0, 4) + 1
+    starts = ops.zeros_like(ends) if is_prompt else ends - count
+    own_places = positions((count, 1), 0) + (held if appends else starts)
+
+    if do_rotary:
+        if cos is None or sin is None:
+            raise ShapeError("do_rotary needs the tables of cosines and sines")
+        if position_ids is None and total > cos.shape[0]:
+            raise OutOfRangeError(f"{total} tokens exceed the model's {cos.shape[0]} positions")
+        if position_ids is None and appends:
+            angles = [narrow(table, 0, held, count) for table in (cos, sin)]
+        else:
+            at = own_places[..., 0] if position_ids is None else position_ids[:, None, :]
+            angles = [ops.take(table, at, axis=0, mode="strict") for table in (cos, sin)]
+        q, k = (rotated(x, *angles, interleaved=bool(rotary_interleaved)) for x in (q, k))  # type: ignore[misc]
+
+    if past_key is not None and past_value is not None:
+        k, v = (
+            ops.concat([past, new], axis=2) if appends else _written(past, new, starts, max(held, total))
+            for past, new in ((past_key, k), (past_value, v))
+        )
+    keys, values = narrow(k, 2, 0, total), narrow(v, 2, 0, total)
+    places = ops.arange(total, dtype=dtypes.int32)
+    conditions = [] if appends else [places < ends]
+    if causal and count != 1:
+        conditions.append(places <= own_places)
+    if local_window_size >= 0:
+        conditions.append(places > own_places - local_window_size)
+    visible = functools.reduce(ops.logical_and, conditions) if conditions else None
+    bias = None if attention_bias is None else narrow(attention_bias, 3, 0, total)
+    scale = scale or 1 / math.sqrt(q.shape[3])
+    if sinks is None and smooth_softmax == 1:
+        sinks = ops.zeros((), dtype=q.dtype)
+    if softcap > 0 or sinks is not None:
+        bias = plus(ops.zeros((), dtype=q.dtype), bias)
+        bias = bias if visible is None else ops.where(visible, bias, -math.inf)
+        return merge_heads(_spelled_out(q, keys, values, bias, scale, softcap, sinks)), k, v
+    return merge_heads(nn.attention(q, keys, values, mask=visible, bias=bias, scale=scale)), k, v

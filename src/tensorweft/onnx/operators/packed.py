@@ -1,0 +1,115 @@
+"""The operators on weights that are quantised in blocks and packed several to a byte."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from tensorweft import ops
+from tensorweft.errors import DTypeError, ShapeError, UnsupportedError
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.constant import derived
+from tensorweft.graph.decoding import unpacked_fields
+from tensorweft.graph.node import Node, apply
+from tensorweft.graph.sym import Dim
+from tensorweft.onnx.operators.arguments import narrow, positions
+from tensorweft.onnx.operators.microsoft import plus
+from tensorweft.onnx.registry import MICROSOFT, operator
+from tensorweft.ops.arguments import as_axis
+from tensorweft.tensor.core import Tensor, node_of
+
+
+def _check_bits(bits: int) -> None:
+    if bits not in (2, 4, 8):
+        raise UnsupportedError(f"weights of {bits} bits are not supported, only of 2, 4 or 8")
+
+
+def _as_words(packed: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Each four bytes as a little-endian word."""
+    node = node_of(packed)
+    if node.op == "const":
+        data = node.data
+        words = derived(
+            ("words", data, shape), lambda: np.ascontiguousarray(data.array()).reshape(shape[0], -1).view("<u4")
+        )
+        return Tensor(Node("const", (), {}, shape, dtypes.uint32, words))
+    quads = ops.astype(ops.reshape(packed, (*shape, 4)), dtypes.uint32)
+    return functools.reduce(ops.bitwise_or, (quads[..., at] << 8 * at for at in range(4)))
+
+
+def _fields(packed: Tensor, bits: int, count: Dim) -> Tensor:
+    """The first `count` fields in the bytes along the last axis, lowest bits first."""
+    if bits < 8:
+        fields = (packed[..., None] >> ops.arange(0, 8, bits, dtype=dtypes.uint8)) & (2**bits - 1)
+        packed = ops.reshape(fields, (*packed.shape[:-1], packed.shape[-1] * 8 // bits))
+    return narrow(packed, -1, 0, count)
+
+
+@operator("MatMulNBits", domain=MICROSOFT)
+def matmul_n_bits(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Tensor:
+    """`accuracy_level` only permits lower precision, and is not used."""
+    _check_bits(bits)
+    if weight_prepacked or block_size <= 0 or block_size % 16:
+        raise UnsupportedError("weights must be in the portable layout, in blocks that are multiples of 16")
+    if b.dtype != dtypes.uint8:
+        raise DTypeError(f"packed weights must be uint8, not {b.dtype}")
+    blocks = -(-K // block_size)
+    if a.shape[-1] != K or b.size != N * blocks * block_size * bits // 8:
+        raise ShapeError(f"a factor of shape {a.shape} and packed weights of shape {b.shape} do not fit K={K}, N={N}")
+    words = _as_words(b, (N, blocks * block_size * bits // 32)).mT
+    per_block = [ops.reshape(scales, (N, blocks)).mT]
+    if zero_points is not None:
+        zeros = ops.reshape(zero_points, (N, zero_points.size // N)).mT
+        per_block.append(_fields(zeros.mT, bits, blocks).mT if zeros.dtype == dtypes.uint8 else zeros)
+        if per_block[1].shape != per_block[0].shape:
+            raise ShapeError(f"zero points of shape {zero_points.shape} do not fit scales of shape {scales.shape}")
+    if groups is None:
+        return plus(Tensor(apply("packed_matmul", *map(node_of, (a, words, *per_block)), bits=bits)), bias)
+    scale, *zero = (ops.astype(ops.take(x, groups[:K], axis=0), a.dtype) for x in per_block)
+    fields = Tensor(build.cast(unpacked_fields(node_of(words), bits), a.dtype))[:K]
+    return plus(a @ ((fields - (zero[0] if zero else 2 ** (bits - 1))) * scale), bias)
+
+
+@operator("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """Plain uint8 data is packed along its last axis; the four-bit types arrive unpacked."""
+    _check_bits(bits)
+    zeros: Tensor | int = 0 if zero_points is None else zero_points
+    if type(data) is Tensor and data.dtype == dtypes.uint8:
+        data = _fields(data, bits, data.shape[-1] * 8 // bits)
+        zeros = 2 ** (bits - 1) if zero_points is None else _fields(zero_points, bits, scales.shape[-1])
+    axis = as_axis(quantize_axis, data.ndim)
+
+    def spread(x: Tensor) -> Tensor:
+        blocks = ops.reshape(positions(data.shape, axis), -1) // block_size
+        return ops.astype(ops.take(x, blocks, axis=axis, mode="clip"), scales.dtype)
+
+    if scales.shape != (*data.shape[:axis], -(-data.shape[axis] // block_size), *data.shape[axis + 1 :]):
+        raise ShapeError(f"scales of shape {scales.shape} do not fit {data.shape} in blocks of {block_size}")
+    centred = ops.astype(data, scales.dtype) - (spread(zeros) if isinstance(zeros, Tensor) else zeros)
+    return ops.take(centred * spread(scales), indices, axis=gather_axis)
