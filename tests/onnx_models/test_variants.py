@@ -148,6 +148,12 @@ def reduction(rng):
 
 
 @sweep
+def determinant(rng):
+    size = pick(rng, 1, 2, 3, 6)
+    return single("Det", rng.integers(-1, 2, (9, size, size)).astype(np.float32))
+
+
+@sweep
 def distinct_values(rng):
     axis = pick(rng, {}, {"axis": 0}, {"axis": -1})
     return single("Unique", rng.integers(0, 2, (7, 3)).astype(np.float32), outputs=4, sorted=pick(rng, 0, 1), **axis)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper, inliner
 from onnx.checker import ValidationError
 
@@ -51,8 +51,9 @@ def _parsed(source: ModelSource) -> ModelProto:
     if not isinstance(source, (Path, bytes, bytearray, memoryview)):
         raise ArgumentError(f"a model is a path, bytes or a ModelProto, not a {type(source).__name__}")
     # Parsing a mapped file takes half as long as reading it first.
+    data: Any = np.memmap(source, np.uint8, "r").data if isinstance(source, Path) else source
     model = ModelProto()
-    model.ParseFromString(np.memmap(source, np.uint8, "r").data if isinstance(source, Path) else source)
+    model.ParseFromString(data)
     return model
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from tensorweft import ops
+from tensorweft.errors import ShapeError
+from tensorweft.graph import dtypes
 from tensorweft.onnx.operators.arguments import one_type, widened
 from tensorweft.onnx.registry import operator
-from tensorweft.ops import linalg
 from tensorweft.tensor.core import Tensor
+from tensorweft.transforms.control import Turn, loop
+from tensorweft.transforms.routine import Bundle
 
 
 @operator("MatMul")
@@ -34,4 +37,27 @@ def gemm(
 
 
 operator("Einsum")(lambda *operands, equation: ops.einsum(equation, *operands))
-operator("Det")(lambda x: ops.astype(linalg.det(widened(x)), x.dtype))
+
+
+def _eliminate(step: Tensor, state: Bundle, _: list[Tensor]) -> Turn:
+    """One column of Gaussian elimination with partial pivoting."""
+    matrix, product = state.tensors
+    at, rows = ops.astype(step, dtypes.int32), ops.arange(matrix.shape[-1], dtype=dtypes.int32)[:, None]
+    sizes = abs(ops.take(matrix, at[None], axis=-1, mode="clip"))
+    best = ops.argmax(ops.where(rows >= at, sizes, -1), axis=-2, keepdims=True)
+    leading = ops.take_along_axis(matrix, best, axis=-2, mode="clip")
+    matrix = ops.where(rows == best, ops.take(matrix, at[None], axis=-2, mode="clip"), matrix)
+    column, pivot = (ops.take(x, at[None], axis=-1, mode="clip") for x in (matrix, leading))
+    reduced = matrix - ops.where(pivot == 0, 0, column / pivot) * leading
+    return Turn(Bundle([reduced, product * ops.where(best == at, pivot, -pivot)]))
+
+
+@operator("Det")
+def det(x: Tensor) -> Tensor:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ShapeError(f"needs square matrices, not the shape {x.shape}")
+    matrix = widened(x)
+    final, _ = loop(
+        _eliminate, Bundle([matrix, ops.ones((*x.shape[:-2], 1, 1), dtype=matrix.dtype)]), limit=x.shape[-1]
+    )
+    return ops.astype(ops.reshape(final.tensors[1], x.shape[:-2]), x.dtype)
