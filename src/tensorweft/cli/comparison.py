@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,4 +76,8 @@ def _first_difference(file: Path, feeds: Feeds, tolerance: float) -> Difference 
 def compare(file: Path, feeds: Feeds, outputs: Feeds, tolerance: float) -> Comparison:
     errors = {name: relative_error(outputs.get(name), array) for name, array in _reference(file, feeds).items()}
     ok = all(error <= tolerance for error in errors.values())
-    return Comparison(ok, errors, None if ok else _first_difference(file, feeds, tolerance))
+    try:
+        return Comparison(ok, errors, None if ok else _first_difference(file, feeds, tolerance))
+    except (Error, ValueError, onnx.checker.ValidationError) as error:  # such as a model of over 2 GB
+        warnings.warn(f"cannot keep every node's output: {error}", stacklevel=1)
+        return Comparison(ok, errors, None)

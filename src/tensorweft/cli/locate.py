@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import glob
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from tensorweft.errors import ArgumentError, MissingFileError
+from tensorweft.errors import ArgumentError, Error, MissingFileError
 
 _HUB_NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<file>.+))?")
 _USUAL_FILES = ("model.onnx", "onnx/model.onnx", "model.json")
@@ -41,16 +42,23 @@ def _choose(place: str, files: list[str]) -> str:
 def _download(repository: str, file: str | None) -> Path:
     import huggingface_hub
 
-    try:
-        file = file or _choose(repository, huggingface_hub.list_repo_files(repository))
+    def fetch(files: Sequence[str]) -> Path | None:
         # Weights lie beside the model: ONNX external data under its name, TensorFlow.js shards under theirs.
-        weights = Path(file).with_name("*shard*").as_posix() if file.endswith(".json") else f"{glob.escape(file)}*"
-        folder = huggingface_hub.snapshot_download(repository, allow_patterns=[glob.escape(file), weights])
-    except (ArgumentError, MissingFileError):
+        patterns = [f"{glob.escape(name)}*" for name in files]
+        patterns += [Path(name).with_name("*shard*of*").as_posix() for name in files if name.endswith(".json")]
+        folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns))
+        return next((folder / name for name in files if (folder / name).is_file()), None)
+
+    try:
+        # The usual names come first because they are found in the cache without a network.
+        found = fetch([file] if file else _USUAL_FILES)
+        if not found and not file:
+            found = fetch([_choose(repository, huggingface_hub.list_repo_files(repository))])
+    except Error:
         raise
     except Exception as error:  # the client raises its own errors and those of its HTTP library
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise MissingFileError(f"{repository} is not a file, and Hugging Face did not supply it: {reason}") from error
-    if not Path(folder, file).is_file():
+    if not found:
         raise MissingFileError(f"{repository} has no file {file}")
-    return Path(folder, file)
+    return found

@@ -67,7 +67,7 @@ def _show(report: dict[str, Any]) -> None:
     if first := report.get("first_difference"):
         fields["First difference"] = "{operator} {node!r}, in {output!r} (relative error {error:.1e})".format(**first)
     elif not report["ok"]:
-        fields["First difference"] = "none when every node's output is kept, so it arises where nodes are fused"
+        fields["First difference"] = "not found node by node; it may arise only where nodes are fused"
     display.fields(fields)
 
 
