@@ -19,7 +19,7 @@ FORMAT = 1
 
 
 class Slot(NamedTuple):
-    kind: Literal["input", "constant", "output", "temporary", "extension"]  # the last: an output that continues an input
+    kind: Literal["input", "constant", "output", "temporary", "extension"]  # the last continues an input
     position: int  # among the inputs or the constants
     sizes: tuple[Dim, ...]  # bytes of each tensor that it holds in turn; none for inputs and constants
 

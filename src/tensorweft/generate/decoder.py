@@ -78,7 +78,7 @@ class Decoder:
         if self.context_length is not None:
             if (room := self.context_length - len(tokens)) <= 0:
                 raise ArgumentError(
-                    f"a prompt of {len(tokens):,} tokens leaves no room in the context length of {self.context_length:,}"
+                    f"a prompt of {len(tokens):,} tokens leaves no room in a context of {self.context_length:,}"
                 )
             max_tokens = room if max_tokens is None else min(max_tokens, room)
         sampler = Sampler(np.dtype(self._dtypes["input_ids"]), temperature, top_k, top_p, seed)

@@ -55,7 +55,7 @@ class Sampler:
     def __init__(self, dtype: DType, temperature: float, top_k: int, top_p: float, seed: int | None) -> None:
         if not 0 <= temperature < math.inf or top_k < 0 or not 0 < top_p <= 1:
             raise ArgumentError(
-                f"sampling needs temperature >= 0, top_k >= 0 and 0 < top_p <= 1, not {temperature}, {top_k} and {top_p}"
+                f"sampling needs temperature >= 0, top_k >= 0 and 0 < top_p <= 1, not {temperature}, {top_k}, {top_p}"
             )
         self._greedy = temperature < _COLDEST or top_k == 1
         self._function = _function(dtype, True, 0, False) if self._greedy else _function(dtype, False, top_k, top_p < 1)

@@ -42,10 +42,10 @@ class CacheInput(ports.Input):
 
     def accept(self, feed: Any) -> Array:
         if isinstance(feed, Tensor) and feed.dtype == self._carrier:
-            self._check_shape(feed.shape)
             node = node_of(feed)
             if node.attrs is self._back and node.inputs[0].op == "device":
                 return node.inputs[0].data  # type: ignore[no-any-return]
+            self._check_shape(node.shape)
             return pending.values([self.stored(node)])[0]
         return to_host([super().accept(feed)])[0].transpose(self._order)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,10 +31,14 @@ class Stage:
     step_types: list[tuple[int, Any]]
 
 
+@functools.lru_cache(maxsize=4096)
+def _axis_variables(group: int, position: int, rank: int) -> list[str]:
+    return [axis_variable(group, position, axis) for axis in range(rank)]
+
+
 def bind_shapes(sizes: dict[str, int], group: int, arrays: Sequence[Array]) -> None:
     for position, array in enumerate(arrays):
-        for axis, size in enumerate(array.shape):
-            sizes[axis_variable(group, position, axis)] = size
+        sizes.update(zip(_axis_variables(group, position, len(array.shape)), array.shape, strict=True))
 
 
 class Trace:
