@@ -45,6 +45,20 @@ def test_a_tensorflow_js_model(site):
         assert_close(site.run({site.page.evaluate("model.inputs[0].name"): x})["dense"], layers_model.predict(x))
 
 
+def test_int4_weights_serve_one_row_and_many(site):
+    random = np.random.default_rng(0)
+    packed, scales = random.integers(0, 256, (48, 2, 16), np.uint8), random.random(96, np.float32)
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 17, "com.microsoft": 1]>
+        g (float[n, 64] x) => (float[n, 48] y) {
+            y = com.microsoft.MatMulNBits<K = 64, N = 48, bits = 4, block_size = 32>(x, packed, scales) }""")
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (packed, scales), ("packed", "scales")))
+    assert tw.web.export(model, site.folder / "bundle").weight_bytes == packed.nbytes + scales.nbytes
+    site.load()
+    for rows in (1, 21):
+        feeds = {"x": random.standard_normal((rows, 64), np.float32)}
+        assert_close(site.run(feeds)["y"], onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0])
+
+
 def test_random_operators_draw_from_the_state_that_is_fed(site):
     text = '<ir_version: 9, opset_import: ["": 17]> g () => (float[999] y) { y = RandomUniform<shape = [999]>() }'
     tw.web.export(onnx.parser.parse_model(text), site.folder / "bundle")

@@ -10,8 +10,10 @@ from web.chromium import assert_close
 import tensorweft as tw
 from tensorweft.compiler.options import Options
 from tensorweft.gpu.target import Target
+from tensorweft.graph.node import apply
 from tensorweft.kernels.families import FAMILIES
 from tensorweft.runtime.devices import open_device, using
+from tensorweft.tensor.core import node_of
 from tensorweft.web import exporting, sources
 from tensorweft.web.planning import Browser, Compiled, plan_for
 
@@ -46,15 +48,45 @@ def every_family(x, long, at, neighbours=_neighbours):
     }
 
 
+def decoding_families(past, row, words, scales):
+    """Kernels that only Python's runtime uses, for one step of a language model."""
+    cache = tw.Tensor(apply("append", node_of(past), node_of(row)))
+    product = tw.Tensor(apply("packed_matmul", *map(node_of, (row, words, scales)), bits=4))
+    return cache, product, tw.nn.attention(row[None, None], -cache[None, None], cache[None, None] + 1)
+
+
+def shaders_of(function, examples, options, target):
+    source = sources.from_function(function, examples, {name: [None] * x.ndim for name, x in examples.items()})
+    with using(Browser()):
+        found = plan_for(source, {}, options, target)
+    return [[launch.name, launch.source] for launch in found.plan.launches] if isinstance(found, Compiled) else []
+
+
+def complaints_about(site, shaders):
+    script = """async (shaders) => {
+        const adapter = await navigator.gpu.requestAdapter(), complaints = [];
+        const device = await adapter.requestDevice({ requiredFeatures: ["subgroups"] });
+        for (const [name, code] of shaders) {
+            const { messages } = await device.createShaderModule({ code }).getCompilationInfo();
+            complaints.push(...messages.map(({ message }) => `${name}: ${message}`));
+        }
+        return complaints;
+    }"""
+    return site.page.evaluate(script, shaders)
+
+
 @pytest.mark.parametrize("subgroups", [False, True])
 def test_every_kernel_family_runs_in_chromium_and_on_wgpu(site, monkeypatch, subgroups):
     used = set()
     for op, emit in FAMILIES.items():
-        monkeypatch.setitem(FAMILIES, op, lambda task, emit=emit: used.add(emit) or emit(task))
+        monkeypatch.setitem(FAMILIES, op, lambda task, emit=emit: used.add(task.node.op) or emit(task))
     monkeypatch.setattr(exporting, "TARGET", Target(subgroups=subgroups))
     tw.web.export(every_family, site.folder, inputs=FEEDS, axes={name: [None] * x.ndim for name, x in FEEDS.items()})
+    step = {"past": np.ones((9, 64), np.float32), "row": np.ones((1, 64), np.float32)}
+    step |= {"words": np.ones((8, 32), np.uint32), "scales": np.ones((2, 32), np.float32)}
+    assert complaints_about(site, shaders_of(decoding_families, step, Options(), exporting.TARGET)) == []
     monkeypatch.undo()
-    assert used == set(FAMILIES.values())
+    assert used == FAMILIES.keys() - {"reserve"}  # which has no shader
     site.page.evaluate(
         """async (requiredFeatures) => {
             const device = await (await navigator.gpu.requestAdapter()).requestDevice({ requiredFeatures });
@@ -79,11 +111,9 @@ def elementwise_shaders(dtype):
         names = list(inspect.signature(function).parameters) if inspect.isfunction(function) else []
         if names not in (["x"], ["x1", "x2"]):
             continue
-        source = sources.from_function(function, dict.fromkeys(names, np.ones(5, dtype)), {})
-        with using(Browser()), contextlib.suppress(tw.Error):
-            found = plan_for(source, source.example, Options(every_size=True), Target())
-            if isinstance(found, Compiled):
-                yield from ((name, launch.source) for launch in found.plan.launches)
+        with contextlib.suppress(tw.Error):
+            shaders = shaders_of(function, dict.fromkeys(names, np.ones(5, dtype)), Options(), Target())
+            yield from ([name, code] for _, code in shaders)
 
 
 @pytest.mark.parametrize(
@@ -92,12 +122,4 @@ def elementwise_shaders(dtype):
 def test_the_maths_library_passes_chromiums_compiler(site, dtype):
     shaders = list(elementwise_shaders(dtype))
     assert len(shaders) >= 8
-    script = """async (shaders) => {
-        const device = await (await navigator.gpu.requestAdapter()).requestDevice(), faults = [];
-        for (const [name, code] of shaders) {
-            const { messages } = await device.createShaderModule({ code }).getCompilationInfo();
-            faults.push(...messages.map(({ message }) => `${name}: ${message}`));
-        }
-        return faults;
-    }"""
-    assert site.page.evaluate(script, [list(pair) for pair in shaders]) == []
+    assert complaints_about(site, shaders) == []
