@@ -11,7 +11,7 @@ import numpy as np
 
 Input = TypeVar("Input")
 _FEWEST_RUNS = 3
-_WARM_UP_SHARE = 0.25
+_WARM_UP_SECONDS = 0.8  # an idle GPU takes about this long to reach its full clock
 
 
 def seconds_of(run: Callable[[Input], object], argument: Input) -> float:
@@ -21,11 +21,11 @@ def seconds_of(run: Callable[[Input], object], argument: Input) -> float:
 
 
 def sample(run: Callable[[Input], object], inputs: Sequence[Input], seconds: float) -> list[float]:
-    """Call `run` on each input in turn for about `seconds`; return the durations that follow the warm-up."""
+    """Call `run` on each input in turn to warm up and then for about `seconds`; return the later durations."""
     arguments = itertools.cycle(inputs)
     durations: list[float] = []
-    for share in (_WARM_UP_SHARE, 1 - _WARM_UP_SHARE):
-        durations, deadline = [], time.perf_counter() + seconds * share
+    for span in (_WARM_UP_SECONDS, seconds):
+        durations, deadline = [], time.perf_counter() + span
         while len(durations) < _FEWEST_RUNS or time.perf_counter() < deadline:
             durations.append(seconds_of(run, next(arguments)))
     return durations

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -74,6 +75,9 @@ def _adapters_of(driver: DriverName) -> list[Adapter]:
     if driver == "dawn":
         toggles = {"enable_toggles": _DAWN_TOGGLES, "disable_toggles": ["timestamp_quantization"]}
         native_module(driver, "extras").set_instance_extras(**toggles)
+    else:
+        with contextlib.suppress(RuntimeError):  # another library has made the instance already
+            native_module(driver, "extras").set_instance_extras(backends=["Primary"])  # OpenGL is slow to start
     adapters = [
         Adapter(
             handle.info["device"],

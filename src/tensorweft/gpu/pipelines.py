@@ -5,20 +5,14 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from tensorweft.errors import DeviceError
 from tensorweft.gpu.raw import RawDevice, handle_of
+from tensorweft.gpu.target import Shader
 
 _COMPUTE_STAGE = 4
-
-
-class Shader(NamedTuple):
-    """Binding 0 is the uniform block; storage bindings follow, each writable or not."""
-
-    source: str
-    writable: tuple[bool, ...]
 
 
 class Pipeline(NamedTuple):
@@ -33,32 +27,29 @@ class Pipelines:
         self._device = device
         self._lock = threading.Lock()
         self._layouts: dict[tuple[bool, ...], tuple[Any, Any]] = {}
-        self._compiled: dict[str, Pipeline] = {}
-        self.count = 0
+        self._compiled: dict[str, Future[Pipeline]] = {}
+        self._workers = ThreadPoolExecutor(os.cpu_count(), "tensorweft-compile")
+
+    @property
+    def count(self) -> int:
+        return len(self._compiled)
+
+    def start(self, shader: Shader) -> Future[Pipeline]:
+        """Compile on another core, unless that has been done."""
+        with self._lock:
+            if shader.source not in self._compiled:
+                self._compiled[shader.source] = self._workers.submit(self._compile, shader)
+            return self._compiled[shader.source]
 
     def get(self, shaders: Sequence[Shader]) -> list[Pipeline]:
-        """Compiles those that are new side by side."""
-        missing = [shader for shader in dict.fromkeys(shaders) if shader.source not in self._compiled]
-        if missing:
-            try:
-                built = self._compile(missing)
-            except Exception as error:
-                raise DeviceError(f"the driver could not compile a shader: {error}") from error
-            with self._lock:
-                for shader, pipeline in zip(missing, built, strict=True):
-                    layout = self._layouts[shader.writable][0]
-                    self._compiled.setdefault(shader.source, Pipeline(handle_of(pipeline), layout, pipeline))
-                self.count = len(self._compiled)
-        return [self._compiled[shader.source] for shader in shaders]
+        return [compiling.result() for compiling in list(map(self.start, shaders))]
 
-    def _compile(self, shaders: list[Shader]) -> list[Any]:
-        def compile_one(shader: Shader) -> Any:
-            return self._device.create_compute_pipeline(**self._describe(shader))
-
-        if len(shaders) == 1:
-            return [compile_one(shaders[0])]
-        with ThreadPoolExecutor(os.cpu_count(), "tensorweft-compile") as workers:
-            return list(workers.map(compile_one, shaders))
+    def _compile(self, shader: Shader) -> Pipeline:
+        try:
+            pipeline = self._device.create_compute_pipeline(**self._describe(shader))
+        except Exception as error:
+            raise DeviceError(f"the driver could not compile a shader: {error}") from error
+        return Pipeline(handle_of(pipeline), self._layouts[shader.writable][0], pipeline)
 
     def _describe(self, shader: Shader) -> dict[str, Any]:
         with self._lock:

@@ -1,9 +1,16 @@
-"""What a device can do, as plain data for the compiler."""
+"""What a device can do and what it is given to run, as plain data for the compiler."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+
+class Shader(NamedTuple):
+    """Binding 0 is the uniform block; storage bindings follow, each writable or not."""
+
+    source: str
+    writable: tuple[bool, ...]
 
 
 class MatrixUnit(NamedTuple):

@@ -16,6 +16,7 @@ from tensorweft.graph.dtypes import HostArray
 
 _PIECE = 4 << 20  # divides every binding size
 _PIECES_IN_FLIGHT = 8
+_PAGE, _MANY_PAGES = 4096, 1 << 17
 _DIRECT_WRITE = 1 << 20
 _THREAD_SHARE = 3 << 19
 _COPIERS = min(os.cpu_count() or 1, 6)
@@ -133,6 +134,9 @@ class Download:
 
     def finish(self) -> None:
         raw = self._transfers._raw
+        for _, size, parts in self._under_way:
+            for _, part in parts if size > _MANY_PAGES else ():
+                part[::_PAGE] = 0  # take the page faults while the device is still working
         while self._under_way:
             arrived, pairs = list(self._under_way), []
             self._under_way.clear()

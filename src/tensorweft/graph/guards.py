@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
@@ -24,8 +25,9 @@ class Assumptions:
 
     def __init__(self, hints: Mapping[str, int]) -> None:
         self.hints = dict(hints)
+        self._hinted: dict[int | str, int] = {}
         self._guards: dict[tuple[str, str], Guard] = {}
-        self._preferences: dict[str, Guard] = {}
+        self._preferences: dict[str, list[Guard]] = {}
 
     @property
     def guards(self) -> list[Guard]:
@@ -35,7 +37,7 @@ class Assumptions:
     @property
     def preferences(self) -> list[Guard]:
         """Conditions without which another plan might be faster."""
-        return list(self._preferences.values())
+        return [guard for name in sorted(self._preferences) for guard in self._preferences[name]]
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -46,7 +48,10 @@ class Assumptions:
             sym.active_oracle.reset(token)
 
     def hint(self, value: Dim) -> int:
-        return int(sym.substitute(value, self.hints))
+        key = sym.key_of(value)
+        if key not in self._hinted:
+            self._hinted[key] = int(sym.substitute(value, self.hints))
+        return self._hinted[key]
 
     def is_zero(self, value: Sym) -> bool:
         answer = self.hint(value) == 0
@@ -64,11 +69,11 @@ class Assumptions:
         return answer
 
     def typical(self, value: Sym) -> int:
-        answer = self.hint(value)
-        ceiling = 1 << max(answer - 1, 0).bit_length()
-        for margin in (ceiling - value, value - ceiling // 2 - (ceiling > 1)):
-            self._preferences[margin.key] = Guard(margin, ">=")
-        return answer
+        for name in sym.variables_in(value) - self._preferences.keys():
+            size, ceiling = sym.variable(name, -math.inf, math.inf), 1 << max(self.hints[name] - 1, 0).bit_length()
+            margins = [ceiling - size] + [size - ceiling // 2 - 1] * (ceiling > 1)
+            self._preferences[name] = [Guard(margin, ">=") for margin in margins]
+        return self.hint(value)
 
     def equalities(self) -> dict[str, Dim]:
         """Variables that the guards fix in terms of earlier ones."""
@@ -102,7 +107,7 @@ def hint(value: Dim) -> int:
 
 
 def typical(value: Dim) -> int:
-    """The example value of a size, for a choice of speed. Sizes past the next power of two get their own plan."""
+    """The example value of a size, for a choice of speed. Each power of two of its variables may get a plan."""
     return _current().typical(value) if isinstance(value, Sym) else value
 
 

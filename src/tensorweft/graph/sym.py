@@ -13,7 +13,7 @@ import functools
 import math
 import numbers
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeAlias
 from weakref import WeakValueDictionary
@@ -59,23 +59,15 @@ def _oracle(value: Sym) -> Oracle:
     return oracle
 
 
-def _arithmetic(function: Any) -> Any:
+def _arithmetic(integer: Callable[[Any, Any], Any], real: Callable[[Any, Any], Any] | None = None) -> Any:
+    """An operator that stays symbolic beside an integer; beside a float, `real` gets the pinned value."""
+
     def method(self: Sym, other: Any) -> Any:
         if isinstance(other, (Sym, int)):
-            return function(self, other)
+            return integer(self, other)
         if isinstance(other, numbers.Integral):
-            return function(self, int(other))
-        return NotImplemented
-
-    return method
-
-
-def _or_real(integer: Any, real: Any) -> Any:
-    """Stay symbolic beside an integer; beside a float, pin the value."""
-
-    def method(self: Sym, other: Any) -> Any:
-        result = integer(self, other)
-        return real(int(self), other) if result is NotImplemented and isinstance(other, numbers.Real) else result
+            return integer(self, int(other))
+        return real(int(self), other) if real and isinstance(other, numbers.Real) else NotImplemented
 
     return method
 
@@ -86,12 +78,18 @@ class Sym:
     __slots__ = ("high", "is_index", "key", "low", "terms")
 
     def __init__(self, terms: Terms) -> None:
-        self.terms = dict(sorted(terms.items(), key=lambda term: _rank(term[0]), reverse=True))
-        self.key = "+".join("*".join([str(c), *(atom.key for atom in m)]) for m, c in self.terms.items())
-        self.is_index = any(atom.is_index for monomial in terms for atom in monomial)
-        ranges = [_term_range(monomial, coefficient) for monomial, coefficient in terms.items()]
-        self.low: float = sum(low for low, _ in ranges)
-        self.high: float = sum(high for _, high in ranges)
+        self.terms: Terms = {}
+        self.low: float = 0
+        self.high: float = 0
+        self.is_index = False
+        keys = []
+        for _, key, monomial, low, high, is_index in sorted(map(_describe, terms), reverse=True):
+            coefficient = self.terms[monomial] = terms[monomial]
+            keys.append(f"{coefficient}*{key}")
+            self.low += coefficient * (low if coefficient > 0 else high)
+            self.high += coefficient * (high if coefficient > 0 else low)
+            self.is_index |= is_index
+        self.key = "+".join(keys)
 
     def __repr__(self) -> str:
         def show(atom: Atom) -> str:
@@ -137,18 +135,18 @@ class Sym:
     def __abs__(self) -> Dim:
         return self if self >= 0 else -self
 
-    __add__ = __radd__ = _or_real(_arithmetic(lambda a, b: _add(a, b)), operator.add)
-    __mul__ = __rmul__ = _or_real(_arithmetic(lambda a, b: _multiply(a, b)), operator.mul)
-    __sub__ = _or_real(_arithmetic(lambda a, b: _add(a, -b)), operator.sub)
-    __rsub__ = _or_real(_arithmetic(lambda a, b: _add(-a, b)), lambda a, b: b - a)
+    __add__ = __radd__ = _arithmetic(lambda a, b: _add(a, b), operator.add)
+    __mul__ = __rmul__ = _arithmetic(lambda a, b: _multiply(a, b), operator.mul)
+    __sub__ = _arithmetic(lambda a, b: _add(a, -b), operator.sub)
+    __rsub__ = _arithmetic(lambda a, b: _add(-a, b), lambda a, b: b - a)
     __floordiv__ = _arithmetic(lambda a, b: _floor_divide(a, b))
     __rfloordiv__ = _arithmetic(lambda a, b: _floor_divide(b, a))
     __mod__ = _arithmetic(lambda a, b: a - b * _floor_divide(a, b))
     __rmod__ = _arithmetic(lambda a, b: b - a * _floor_divide(b, a))
-    __ge__ = _or_real(_arithmetic(lambda a, b: _nonnegative(a - b)), operator.ge)
-    __gt__ = _or_real(_arithmetic(lambda a, b: _nonnegative(a - b - 1)), operator.gt)
-    __le__ = _or_real(_arithmetic(lambda a, b: _nonnegative(b - a)), operator.le)
-    __lt__ = _or_real(_arithmetic(lambda a, b: _nonnegative(b - a - 1)), operator.lt)
+    __ge__ = _arithmetic(lambda a, b: _nonnegative(a - b), operator.ge)
+    __gt__ = _arithmetic(lambda a, b: _nonnegative(a - b - 1), operator.gt)
+    __le__ = _arithmetic(lambda a, b: _nonnegative(b - a), operator.le)
+    __lt__ = _arithmetic(lambda a, b: _nonnegative(b - a - 1), operator.lt)
 
 
 Dim: TypeAlias = int | Sym
@@ -160,6 +158,7 @@ def variable(name: str, low: float = 1, high: float = MAX_SIZE) -> Sym:
     return _of_atom(f"{name}[{low}:{high}]", name=name, low=low, high=high, is_index=False, extent=None)
 
 
+@_memoised
 def index_variable(name: str, extent: Dim) -> Dim:
     """A shader's own value in `range(extent)`."""
     if same(extent, 1):
@@ -207,6 +206,7 @@ def from_terms(terms: Terms) -> Dim:
     return Sym(terms) if any(terms) else terms.get((), 0)
 
 
+@_memoised
 def by_index(value: Dim) -> dict[Monomial, Dim]:
     """`value` as a sum of index monomials, each with a coefficient made of sizes alone."""
     groups: dict[Monomial, Terms] = {}
@@ -216,6 +216,7 @@ def by_index(value: Dim) -> dict[Monomial, Dim]:
     return {index: from_terms(terms) for index, terms in groups.items()}
 
 
+@_memoised
 def split_constant(value: Dim, unit: int) -> tuple[Dim, int] | None:
     """`(q, r)` with `value == q * unit + r`, if the remainder is the same for all variables."""
     terms = terms_of(value)
@@ -256,17 +257,16 @@ def _of_atom(key: str, **fields: Any) -> Sym:
     return Sym({(atom,): 1})
 
 
-def _rank(monomial: Monomial) -> tuple[int, list[str]]:
-    return len(monomial), [atom.key for atom in monomial]
-
-
-def _term_range(monomial: Monomial, coefficient: int) -> tuple[float, float]:
-    low: float = coefficient
-    high: float = coefficient
+@_memoised
+def _describe(monomial: Monomial) -> tuple[tuple[int, list[str]], str, Monomial, float, float, bool]:
+    """Its rank among monomials, its key, itself, its range, and whether it holds an index."""
+    low: float = 1
+    high: float = 1
     for atom in monomial:
         corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
         low, high = min(corners), max(corners)
-    return low, high
+    keys = [atom.key for atom in monomial]
+    return (len(keys), keys), "*".join(keys), monomial, low, high, any(atom.is_index for atom in monomial)
 
 
 def _nonnegative(value: Dim) -> bool:
@@ -277,6 +277,8 @@ def _nonnegative(value: Dim) -> bool:
 
 @_memoised
 def _add(a: Sym, b: Dim) -> Dim:
+    if same(b, 0):
+        return a
     terms = dict(a.terms)
     for monomial, coefficient in terms_of(b).items():
         terms[monomial] = terms.get(monomial, 0) + coefficient
@@ -285,6 +287,8 @@ def _add(a: Sym, b: Dim) -> Dim:
 
 @_memoised
 def _multiply(a: Sym, b: Dim) -> Dim:
+    if same(b, 1):
+        return a
     terms: Terms = {}
     for left, x in a.terms.items():
         for right, y in terms_of(b).items():

@@ -80,7 +80,8 @@ def emit_attention(task: Task) -> list[Launch]:
     read("load_k", k, {"b": batch, "j": keys, "d": depth}, within(k), clamped=["j"], filled=short_d)
     read("load_v", v, {"b": batch, "j": keys, "d": width}, within(v), clamped=short_v, filled=["j"])
     for source in bias:
-        kernel.reader("load_bias", source, {"b": batch, "i": queries, "j": keys}, within(source), "j", ["i", "j"])
+        place = {"b": batch, "i": queries, "j": keys}
+        kernel.reader("load_bias", source, place, within(source), "j", ["i", "j"], guard_alignment=False)
     kernel.writer("store", {"b": batch, "i": queries, "d": width}, within(node), "d", ["i", "d"])
     query_tiles = ceil_div(queries, block.down * block.part)
     launch = kernel.launch(
@@ -90,7 +91,7 @@ def emit_attention(task: Task) -> list[Launch]:
         flops=2 * batch * queries * keys * (depth + width),
         **block._asdict(),
         unit=task.target.matrix_unit,
-        unrolled=task.target.unrolls,
+        unrolled=task.target.unrolls and block != _FOR_FEW_QUERIES,
         depth=depth_vectors,
         width=width_vectors,
         biased=bool(bias),

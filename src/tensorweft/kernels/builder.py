@@ -15,7 +15,7 @@ import jinja2
 from tensorweft.errors import UnsupportedError
 from tensorweft.graph import dtypes
 from tensorweft.graph.node import Node
-from tensorweft.graph.sym import Dim, Sym, ceil_div, index_variable
+from tensorweft.graph.sym import Dim, Sym, ceil_div, index_variable, same
 from tensorweft.kernels import maths
 from tensorweft.kernels.accessors import Accessor
 from tensorweft.kernels.body import Body
@@ -108,14 +108,15 @@ class Kernel:
         filled: Collection[str] = (),
         fill: Any = 0,
         half: bool = False,
+        guard_alignment: bool = True,
     ) -> None:
         """Define `name(coordinates...)`, the element of `node` at `locate(coordinates...)`.
 
         With `wide`, that coordinate counts in fours and the result is a vec4. Coordinates in `clamped` may
         lie past their extent and then give some valid element; those in `filled` give `fill`. With `half`,
-        the result is f16.
+        the result is f16. Without `guard_alignment`, wide loads are not worth tying the plan to some sizes.
         """
-        body, lanes = self._lanes(coordinates, wide, {*clamped, *filled})
+        body, lanes = self._lanes(coordinates, wide, {*clamped, *filled}, guard_alignment)
         values = []
         for point, conditions in lanes:
             value = body.value(node, locate(*point))
@@ -221,10 +222,12 @@ class Kernel:
         return directives
 
     def _lanes(
-        self, coordinates: Coordinates, wide: str | None, bounded: Collection[str]
+        self, coordinates: Coordinates, wide: str | None, bounded: Collection[str], guard_alignment: bool = True
     ) -> tuple[Body, list[tuple[list[Dim], dict[str, str]]]]:
         """For each lane its coordinates, held in range, and the tests for whether they were."""
-        aligned = wide is not None and self.task.divides(4, coordinates[wide])
+        aligned = False
+        if wide is not None:
+            aligned = self.task.divides(4, coordinates[wide]) if guard_alignment else same(coordinates[wide] % 4, 0)
         body = Body(self, wide=aligned)
         lanes = []
         for lane in range(4 if wide else 1):

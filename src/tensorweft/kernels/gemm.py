@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from tensorweft.graph.guards import hint
 from tensorweft.graph.sym import Dim, ceil_div, same
 from tensorweft.kernels import maths
@@ -30,10 +32,16 @@ def emit_gemm(task: Task) -> list[Launch]:
 
     short_m, short_n = ragged("m", rows, tile.rows), ragged("n", columns, tile.columns)
     short_k = ragged("k", depth, tile.depth)
-    kernel.reader("load_a", a, {"b": batch, "m": rows, "k": depth}, _as_is, "k", short_m, short_k, half=tile.on_units)
-    kernel.reader(
-        "load_b", b, {"b": batch, "k": depth, "n": columns}, _as_is, "n", short_n, short_k, half=tile.on_units
-    )
+    steps = ceil_div(depth, tile.depth)
+    read = functools.partial(kernel.reader, half=tile.on_units)
+    if short_k:
+        read("read_a", a, {"b": batch, "m": rows, "k": depth}, _as_is, "k", short_m, short_k)
+        read("read_b", b, {"b": batch, "k": depth, "n": columns}, _as_is, "n", short_n, short_k)
+    else:
+        # With the step as a coordinate of its own, a convolution finds its tap once a step instead of once a load.
+        place = {"b": batch, "step": steps, "k": tile.depth}
+        read("load_a", a, place | {"m": rows}, lambda b, step, k, m: (b, m, step * tile.depth + k), "k", short_m)
+        read("load_b", b, place | {"n": columns}, lambda b, step, k, n: (b, step * tile.depth + k, n), "n", short_n)
     kernel.writer("store", {"b": batch, "m": rows, "n": columns}, _as_is, "n", short_m + short_n)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     launch = kernel.launch(
@@ -42,6 +50,7 @@ def emit_gemm(task: Task) -> list[Launch]:
         f"gemm {tile}",
         flops,
         tile=tile,
+        ragged_depth=bool(short_k),
         unrolled=task.target.unrolls,
         unit=task.target.matrix_unit,
         type=maths.register_type(a.dtype),
@@ -49,6 +58,6 @@ def emit_gemm(task: Task) -> list[Launch]:
         b_transposed=task.fastest_axis(b) == 1,
         row_tiles=kernel.size(row_tiles),
         column_tiles=kernel.size(column_tiles),
-        steps=kernel.size(ceil_div(depth, tile.depth)),
+        steps=kernel.size(steps),
     )
     return [launch]

@@ -69,7 +69,7 @@ class Problem(NamedTuple):
 
 
 class Speed(NamedTuple):
-    """Fitted to timings of 45 shapes on an NVIDIA H200. On other devices the autotuner corrects the ranking."""
+    """Fitted to timings of 45 shapes, and of whole models, on an NVIDIA H200. On other devices the autotuner corrects the ranking."""
 
     rate: float  # thousands of multiply-adds a microsecond, on one busy core
     latency: float  # microseconds for one step along the depth, on an idle core
@@ -88,21 +88,21 @@ TILES = {
     Tile(32, 32, 64, 8, 4, slices=8): Speed(102, 0.19, 86),
     Tile(32, 32, 32, 4, 4, slices=2): Speed(97, 0.23, 20),
     Tile(16, 32, 64, 4, 4, slices=4): Speed(87, 0.3, 39),
-    Tile(128, 256, 32, 64, 64, on_units=True): Speed(900, 0.5, 88),
-    Tile(128, 128, 32, 64, 64, on_units=True): Speed(850, 0.45, 68),
-    Tile(128, 128, 64, 64, 32, on_units=True): Speed(829, 0.4, 82),
-    Tile(128, 64, 64, 32, 32, on_units=True): Speed(680, 0.3, 102),
-    Tile(128, 32, 32, 32, 32, on_units=True): Speed(481, 0.26, 64),
-    Tile(64, 64, 128, 32, 16, on_units=True): Speed(519, 0.3, 118),
-    Tile(64, 64, 64, 32, 32, on_units=True): Speed(617, 0.45, 75),
-    Tile(64, 64, 32, 32, 32, stages=2, on_units=True): Speed(545, 0.17, 80),
-    Tile(32, 64, 128, 16, 16, on_units=True): Speed(400, 0.3, 100),
-    Tile(32, 64, 64, 16, 32, on_units=True): Speed(500, 0.36, 105),
-    Tile(32, 32, 128, 16, 16, on_units=True): Speed(317, 0.38, 110),
-    Tile(32, 32, 64, 16, 16, on_units=True): Speed(335, 0.3, 99),
-    Tile(16, 16, 16, 8, 8, on_units=True): Speed(200, 0.3, 16),  # for software drivers, and not fitted
+    Tile(128, 256, 32, 64, 64, on_units=True): Speed(900, 1, 220),
+    Tile(128, 128, 32, 64, 64, on_units=True): Speed(880, 0.9, 150),
+    Tile(128, 128, 64, 64, 32, on_units=True): Speed(829, 0.8, 82),
+    Tile(128, 64, 64, 32, 32, on_units=True): Speed(680, 0.6, 102),
+    Tile(128, 32, 32, 32, 32, on_units=True): Speed(481, 0.52, 64),
+    Tile(64, 64, 128, 32, 16, on_units=True): Speed(519, 0.6, 118),
+    Tile(64, 64, 64, 32, 32, on_units=True): Speed(617, 0.9, 75),
+    Tile(64, 64, 32, 32, 32, stages=2, on_units=True): Speed(545, 0.34, 80),
+    Tile(32, 64, 128, 16, 16, on_units=True): Speed(400, 0.6, 100),
+    Tile(32, 64, 64, 16, 32, on_units=True): Speed(500, 0.72, 105),
+    Tile(32, 32, 128, 16, 16, on_units=True): Speed(317, 0.76, 110),
+    Tile(32, 32, 64, 16, 16, on_units=True): Speed(335, 0.6, 99),
+    Tile(16, 16, 16, 8, 8, on_units=True): Speed(200, 0.6, 16),  # for software drivers, and not fitted
 }
-_SPLIT_MICROSECONDS = 4.0  # one more launch, on the device and on the host
+_SPLIT_MICROSECONDS = 3.0  # one more launch, on the device and on the host
 _PARTIAL_SUMS_A_MICROSECOND = 7e5
 
 

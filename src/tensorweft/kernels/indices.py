@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from tensorweft.graph.node import Node
@@ -32,6 +33,7 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def reshaped(index: Index, old: Shape, new: Shape) -> Index:
     """The same element under another shape. Axes that both shapes begin or end with keep their index."""
     head: list[Dim] = []

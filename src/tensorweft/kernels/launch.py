@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tensorweft.gpu.target import Shader
 from tensorweft.graph.sym import Dim
 
 STATUS_SLOT = -1
@@ -26,3 +27,7 @@ class Launch:
     nodes: tuple[str, ...] = ()
     bytes_moved: Dim = 0
     flops: Dim = 0
+
+    @property
+    def shader(self) -> Shader:
+        return Shader(self.source, tuple(binding.writable for binding in self.bindings))

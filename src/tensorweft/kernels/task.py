@@ -59,7 +59,7 @@ class Task:
         remainder = size % unit
         if isinstance(remainder, Sym) and (self.every_size or hint(self.result.size) < _WORTH_A_GUARD):
             return False
-        return remainder == 0
+        return hint(remainder) == 0 and remainder == 0  # counting on nothing needs no guard
 
     def fastest_axis(self, node: Node) -> int:
         """The axis along which neighbouring elements of `node` are nearest in memory."""

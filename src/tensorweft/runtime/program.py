@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -21,6 +22,10 @@ from tensorweft.runtime.devices import Device, counters, gpu_of
 if TYPE_CHECKING:
     from tensorweft.runtime.replay import Executable
 
+_BORROWED_RUNS = 3  # of one size
+_BORROWED_SECONDS = 1.0  # of all sizes
+_FARTHEST_LOAN = 4  # as a factor of the sizes that a plan prefers
+
 
 class Program:
     def __init__(self, graph: Graph, device: Device, options: Options) -> None:
@@ -30,32 +35,45 @@ class Program:
         self._tuner = tuning.tuner_for(self._gpu) if self._gpu and options.autotune else None
         self._lock = threading.Lock()
         self._executables: list[Executable] = []
+        self._borrowers: Counter[tuple[int, ...]] = Counter()
+        self._borrowed_seconds = 0.0
 
     def run(self, inputs: Sequence[Array], sizes: Sizes, fetch: bool = False) -> list[Array]:
         """With `fetch` the results are host arrays of the caller's own; otherwise they stay on the device."""
         if self._gpu is None:
             given = dict(zip(self.graph.inputs, to_host(inputs), strict=True))
             return [np.array(result, order="C") for result in evaluate(self.graph.outputs, given, sizes)]
-        executable = self.executable(sizes)
-        if self._tuner is None or not executable.plan.problems:
-            return executable.run(inputs, sizes, fetch)
-        if tuning.is_requested():
+        executable, borrowed = self._choose(sizes)
+        if self._tuner and tuning.is_requested():
             executable = self._tune(executable, sizes)
         started = time.perf_counter()
         results = executable.run(inputs, sizes, fetch)
-        before = executable.busy_seconds
-        executable.busy_seconds += time.perf_counter() - started
-        if before < self._tuner.hot_seconds <= executable.busy_seconds:
-            tuning.in_background(self._tune, executable, dict(sizes))
+        seconds = time.perf_counter() - started
+        if borrowed:
+            self._borrowed_seconds += seconds
+        elif self._tuner and executable.plan.problems:
+            executable.busy_seconds += seconds
+            if executable.busy_seconds - seconds < self._tuner.hot_seconds <= executable.busy_seconds:
+                tuning.in_background(self._tune, executable, dict(sizes))
         return results
 
-    def executable(self, sizes: Sizes) -> Executable:
+    def _choose(self, sizes: Sizes) -> tuple[Executable, bool]:
+        """The plan made for sizes like these; or a borrowed one, until a plan of their own would pay."""
         with self._lock:
             for executable in self._executables:
-                if executable.suits(sizes):
-                    return executable
+                if executable.prefers(sizes) and executable.accepts(sizes):
+                    return executable, False
+            key = tuple(sizes.values())
+            self._borrowers[key] += 1
+            hot = self._borrowers[key] > _BORROWED_RUNS or self._borrowed_seconds > _BORROWED_SECONDS
+            usable = [other for other in self._executables if other.accepts(sizes)]
+            nearest = min(usable, key=lambda other: other.distance(sizes), default=None)
+            if nearest and nearest.distance(sizes) <= _FARTHEST_LOAN and not hot and not tuning.is_requested():
+                return nearest, True
+            self._borrowers.clear()
+            self._borrowed_seconds = 0.0
             self._executables.append(self._compile(sizes))
-            return self._executables[-1]
+            return self._executables[-1], False
 
     def _tune(self, old: Executable, sizes: Sizes) -> Executable:
         """Measure the plan's problems, and put a plan with the winners in its place."""
@@ -76,5 +94,5 @@ class Program:
         counters.plans += 1
         options = replace(self._options, variants=self._tuner.winners) if self._tuner else self._options
         with profiling.span("compile", "plan"):
-            plan, constants = compile_graph(self.graph, self._gpu.target, options, sizes)
-        return Executable(self._gpu, plan, constants)
+            plan, constants = compile_graph(self.graph, self._gpu.target, options, sizes, self._gpu.pipelines.start)
+        return Executable(self._gpu, plan, constants, sizes)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tensorweft.compiler.plan import Plan
 from tensorweft.gpu.device import Gpu
-from tensorweft.gpu.pipelines import Pipeline, Shader
 from tensorweft.gpu.raw import Commands, Dispatch
 from tensorweft.graph.expressions import Sizes, checker, evaluator
+from tensorweft.graph.sym import variables_in
 from tensorweft.runtime import profiling, weights
 from tensorweft.runtime.arrays import Array, Check, DeviceArray, Reading, checks_of
 from tensorweft.runtime.binding import Binder, Bound
@@ -19,20 +19,39 @@ from tensorweft.runtime.devices import counters
 
 _MOST_UNREAD_CHECKS = 16
 # The device starts on the first few launches while the host encodes the rest.
-_FIRST_BATCH, _LARGEST_BATCH = 8, 128
+_FIRST_BATCH, _GROWTH, _LARGEST_BATCH = 8, 2, 128
 _WORTH_RECORDING_AHEAD = 4
 
 
+def _batches(dispatches: list[Dispatch]) -> list[list[Dispatch]]:
+    batches, start, count = [], 0, _FIRST_BATCH
+    while len(dispatches) - start > count + count // 2:
+        batches.append(dispatches[start : start + count])
+        start, count = start + count, min(_GROWTH * count, _LARGEST_BATCH)
+    return [*batches, dispatches[start:]] if dispatches else []
+
+
 class Executable:
-    def __init__(self, gpu: Gpu, plan: Plan, constants: Sequence[Any]) -> None:
+    def __init__(self, gpu: Gpu, plan: Plan, constants: Sequence[Any], example: Sizes | None = None) -> None:
         self.plan = plan
-        self.suits = checker(plan.guards + plan.preferences)
+        names = {name for preference in plan.preferences for name in variables_in(preference.value)}
+        self._example = {name: max(size, 1) for name, size in (example or {}).items() if name in names}
+        self.accepts = checker(plan.guards)
+        self.prefers = checker(plan.preferences)
         self.busy_seconds = 0.0
         self._gpu = gpu
-        pipelines, self._constants = _load(gpu, plan, constants)
+        compiling = [gpu.pipelines.start(launch.shader) for launch in plan.launches]
+        with profiling.span("compile", "shaders and weights"):
+            self._constants = weights.on_device(gpu, constants)
+            pipelines = [pipeline.result() for pipeline in compiling]
         self._inherited = [array for array in self._constants if array.checks]
         with gpu.raw.lock:
             self.binder = Binder(gpu, plan, pipelines, self._constants)
+
+    def distance(self, sizes: Sizes) -> float:
+        """By what factor `sizes` differ from those that the plan's kernels were chosen for."""
+        ratios = [max(sizes[name], 1) / size for name, size in self._example.items()]
+        return math.prod(max(ratio, 1 / ratio) for ratio in ratios)
 
     def run(self, inputs: Sequence[Array], sizes: Sizes, fetch: bool) -> list[Array]:
         gpu = self._gpu
@@ -54,7 +73,7 @@ class Executable:
                 gpu.raw.submit(*last)
             # Commands serve once, but what has come up twice will come up again: encode it while the device works.
             if bound.uses > 1 and len(bound.dispatches) >= _WORTH_RECORDING_AHEAD:
-                bound.recorded = bound.recorded or gpu.raw.record(bound.dispatches)
+                bound.recorded = bound.recorded or list(map(gpu.raw.record, self._ahead(bound.dispatches)))
             del storages  # work is queued in order, so the next run may already have them
         if reading is None:
             return list(outputs)
@@ -71,14 +90,19 @@ class Executable:
         if recording := profiling.active():
             self._profile(recording, dispatches, sizes)
             return []
-        recorded, bound.recorded = bound.recorded, None
+        recorded, bound.recorded = bound.recorded, []
         if recorded:
-            return [recorded]
-        start, count = 0, _FIRST_BATCH
-        while len(dispatches) - start > count + count // 2:
-            raw.submit(raw.record(dispatches[start : start + count]))
-            start, count = start + count, min(2 * count, _LARGEST_BATCH)
-        return [raw.record(dispatches[start:])] if dispatches else []
+            for commands in recorded[:-1]:
+                raw.submit(commands)
+            return recorded[-1:]
+        batches = _batches(dispatches)
+        for batch in batches[:-1]:
+            raw.submit(raw.record(batch))
+        return list(map(raw.record, batches[-1:]))
+
+    def _ahead(self, dispatches: list[Dispatch]) -> list[list[Dispatch]]:
+        """Dawn does most of its encoding when commands are submitted, so there they still go in batches."""
+        return _batches(dispatches) if self._gpu.adapter.driver == "dawn" else [dispatches]
 
     def _profile(self, recording: profiling.Profile, dispatches: list[Dispatch], sizes: Sizes) -> None:
         clock = time.perf_counter()
@@ -86,19 +110,3 @@ class Executable:
             moved, flops = evaluator([launch.bytes_moved, launch.flops])(sizes)
             recording.events.append(profiling.Event("kernel", launch.name, clock, seconds, launch.nodes, moved, flops))
             clock += seconds
-
-
-def shaders_of(plan: Plan) -> list[Shader]:
-    return [Shader(x.source, tuple(binding.writable for binding in x.bindings)) for x in plan.launches]
-
-
-def _load(gpu: Gpu, plan: Plan, constants: Sequence[Any]) -> tuple[list[Pipeline], list[DeviceArray]]:
-    """Shaders compile while weights upload."""
-    shaders = shaders_of(plan)
-    with profiling.span("compile", "shaders and weights"):
-        if not constants:
-            return gpu.pipelines.get(shaders), []
-        with ThreadPoolExecutor(1, "tensorweft-compile") as worker:
-            compiling = worker.submit(gpu.pipelines.get, shaders)
-            uploaded = weights.on_device(gpu, constants)
-            return compiling.result(), uploaded

@@ -15,7 +15,7 @@ from tensorweft.graph import dtypes
 from tensorweft.graph.node import Graph, apply, parameter
 from tensorweft.kernels.gemm_variants import Problem, Variant
 from tensorweft.runtime.arrays import DeviceArray, to_device
-from tensorweft.runtime.replay import Executable, shaders_of
+from tensorweft.runtime.replay import Executable
 
 _MOST_ROUNDS = 12
 _SETTLED = 0.95
@@ -42,7 +42,7 @@ def time_variants(gpu: Gpu, problem: Problem, variants: Sequence[Variant]) -> li
     batch, rows, columns, depth, half = problem
     dtype = dtypes.float16 if half else dtypes.float32
     plans = [trial_plan(gpu, problem, variant) for variant in variants]
-    gpu.pipelines.get([shader for plan in plans for shader in shaders_of(plan)])
+    gpu.pipelines.get([launch.shader for plan in plans for launch in plan.launches])
     factors = [_noise(gpu, (batch, rows, depth), dtype), _noise(gpu, (batch, depth, columns), dtype)]
     repeats = int(min(max(_FLOPS_A_TRIAL / (2 * batch * rows * columns * depth), 1), _MOST_REPEATS))
     executables = [Executable(gpu, plan, []) for plan in plans]

@@ -44,7 +44,8 @@ def requested() -> Iterator[None]:
 
 def in_background(work: Callable[..., object], *arguments: Any) -> None:
     def attempt() -> None:
-        with contextlib.suppress(OutOfMemoryError):  # the untuned plan serves on
+        # The untuned plan serves on if memory is short, or if worker threads have gone because Python is exiting.
+        with contextlib.suppress(OutOfMemoryError, RuntimeError):
             work(*arguments)
 
     # Not a daemon: a thread that is torn down inside the driver can crash the process as it exits.

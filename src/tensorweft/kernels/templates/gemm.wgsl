@@ -1,5 +1,5 @@
 # from "entry.wgsl" import entry, repeat
-# from "gemm_frame.wgsl" import place_tile, walk
+# from "gemm_frame.wgsl" import place_tile, ragged_loads, walk
 // A matrix product with a block of sums in each thread's registers. A thread's rows and columns come in fours,
 // interleaved with its neighbours', and the left tile is kept transposed, so that each step along the depth
 // takes a few wide reads. A small tile keeps its threads busy by dealing the depth out to several slices of them.
@@ -19,6 +19,7 @@
 var<workgroup> tile_a: array<{{type}}, {{tile.stages * tile.depth * a_pitch}}>;
 var<workgroup> tile_b: array<vec4<{{type}}>, {{b_size}}>;
 
+{{ ragged_loads(tile, type) if ragged_depth }}
 fn put_a(stage: u32, row: u32, column: u32, value: vec4<{{type}}>) {
     let at = (stage * {{tile.depth}}u + 4u * column) * {{a_pitch}}u + row;
     {% for lane in "xyzw" %}tile_a[at + {{loop.index0 * a_pitch}}u] = value.{{lane}}; {% endfor %}

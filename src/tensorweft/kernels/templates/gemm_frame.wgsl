@@ -20,11 +20,17 @@
 
 # macro fetch(tile, threads, step, declare="")
     # for n in range((tile.rows * tile.depth // 4 + threads - 1) // threads)
-    {{declare}} a_next{{n}} = load_a(batch, row0 + a_row{{n}}, {{step}} * {{tile.depth // 4}}u + a_column{{n}});
+    {{declare}} a_next{{n}} = load_a(batch, {{step}}, a_column{{n}}, row0 + a_row{{n}});
     # endfor
     # for n in range((tile.depth * tile.columns // 4 + threads - 1) // threads)
-    {{declare}} b_next{{n}} = load_b(batch, {{step}} * {{tile.depth}}u + b_row{{n}}, column0 + b_column{{n}});
+    {{declare}} b_next{{n}} = load_b(batch, {{step}}, b_row{{n}}, column0 + b_column{{n}});
     # endfor
+# endmacro
+
+// Where the depth is no multiple of the tile's, the readers need whole positions to tell what lies beyond it.
+# macro ragged_loads(tile, type)
+fn load_a(b: u32, step: u32, k: u32, m: u32) -> vec4<{{type}}> { return read_a(b, m, step * {{tile.depth // 4}}u + k); }
+fn load_b(b: u32, step: u32, k: u32, n: u32) -> vec4<{{type}}> { return read_b(b, step * {{tile.depth}}u + k, n); }
 # endmacro
 
 // Hands the fetched values to `put_a` and `put_b`, which write workgroup memory.

@@ -1,5 +1,5 @@
 # from "entry.wgsl" import entry
-# from "gemm_frame.wgsl" import place_tile, walk
+# from "gemm_frame.wgsl" import place_tile, ragged_loads, walk
 // A matrix product on matrix units: float16 factors, float32 sums, a block of fragments in each subgroup.
 // Workgroup memory counts in pairs of words. It holds the operand tiles, and at the end strips of results.
 # set threads = tile.parts * unit.subgroup_size
@@ -19,6 +19,7 @@ alias Sums = subgroup_matrix_result<f32, {{unit.n}}, {{unit.m}}>;
 
 var<workgroup> memory: array<vec2<u32>, {{[tile.stages * stage_size, tile.parts * unit.m * strip_pitch] | max}}>;
 
+{{ ragged_loads(tile, "f16") if ragged_depth }}
 fn put_a(stage: u32, row: u32, column: u32, value: vec4<f16>) {
     memory[stage * {{stage_size}}u + row * {{a_pitch}}u + column] = bitcast<vec2<u32>>(value);
 }

@@ -1,0 +1,112 @@
+"""What the compiler fuses, folds and recognises, checked by its launches and against NumPy."""
+
+import numpy as np
+import pytest
+
+import tensorweft as tw
+from tensorweft.compiler.options import Options
+from tensorweft.compiler.pipeline import compile_graph
+from tensorweft.compiler.plan import Plan
+from tensorweft.gpu.target import Target
+from tensorweft.graph.node import Graph, parameter
+from tensorweft.graph.sym import variable
+from tensorweft.runtime import devices, tracing
+from tensorweft.runtime.replay import Executable
+from tensorweft.tensor.core import node_of
+
+rng = np.random.default_rng(0)
+W = {name: rng.standard_normal((32, 32), np.float32) / 6 for name in "qkvo"}
+BIAS = rng.standard_normal(32, np.float32)
+
+
+def layer_norm(xp, x):
+    centred = x - xp.mean(x, axis=-1, keepdims=True)
+    return centred / xp.sqrt(xp.mean(centred**2, axis=-1, keepdims=True) + 1e-5) * BIAS + BIAS
+
+
+def encoder_layer(xp, x):
+    def heads(name):
+        return xp.permute_dims(xp.reshape(x @ W[name] + BIAS, (-1, 4, 8)), (1, 0, 2))
+
+    scores = heads("q") @ xp.matrix_transpose(heads("k")) / 3.0
+    weights = xp.exp(scores - xp.max(scores, axis=-1, keepdims=True))
+    mixed = (weights / xp.sum(weights, axis=-1, keepdims=True)) @ heads("v")
+    return layer_norm(xp, xp.tanh(xp.reshape(xp.permute_dims(mixed, (1, 0, 2)), (-1, 32)) @ W["o"] + BIAS) + x)
+
+
+def compiled(function, shape, sizes=None, target=None, **options):
+    with tracing.tracing(Options()) as tracer:
+        tracer.assumptions.hints.update(sizes or {})
+        x = parameter(shape, tw.float32)
+        graph = Graph([x], [node_of(function(tw.Tensor(x)))])
+    gpu = devices.gpu_of(tw.default_device())
+    return gpu, *compile_graph(graph, target or gpu.target, Options(**options), sizes or {})
+
+
+def families(plan):
+    return [launch.name.split()[0] for launch in plan.launches]
+
+
+def test_a_spelled_out_encoder_layer_is_four_launches_and_survives_json():
+    gpu, plan, constants = compiled(lambda x: encoder_layer(tw, x), (variable("length"), 32), {"length": 20})
+    assert families(plan) == ["gemm", "attention", "gemm", "layer_norm"]
+    restored = Executable(gpu, Plan.from_json(plan.to_json()), constants)
+    for length in (20, 7, 61):
+        x = rng.standard_normal((length, 32), np.float32)
+        assert restored.accepts({"length": length})
+        np.testing.assert_allclose(restored.run([x], {"length": length}, True)[0], encoder_layer(np, x), atol=1e-4)
+
+
+def test_half_precision_stores_factors_as_float16_and_stays_close():
+    gpu, plan, constants = compiled(lambda x: encoder_layer(tw, x), (20, 32), half_precision=True)
+    assert {data.array().dtype for data in constants if data.array().size >= 1024} == {tw.float16}
+    x = rng.standard_normal((20, 32), np.float32)
+    np.testing.assert_allclose(Executable(gpu, plan, constants).run([x], {}, True)[0], encoder_layer(np, x), atol=2e-2)
+
+
+def residual_blocks(x):
+    """NCHW outside, as an ONNX model has it."""
+    weights = np.random.default_rng(1).standard_normal((3, 3, 8, 8), np.float32) / 8
+    scale = np.linspace(0.5, 2, 8, dtype=np.float32).reshape(8, 1, 1)
+    for _ in range(3):
+        y = tw.nn.conv(tw.permute_dims(x, (0, 2, 3, 1)), tw.asarray(weights), padding="same")
+        x = tw.maximum(tw.permute_dims(y, (0, 3, 1, 2)) * scale + scale + x, 0.0)
+    return x
+
+
+def test_convolution_takes_batch_norm_residual_and_activation_without_a_transpose():
+    gpu, plan, constants = compiled(residual_blocks, (2, 8, 9, 9), target=Target(parallelism=1, compiler="naga"))
+    assert families(plan) == ["gemm"] * 3
+    assert sum(data.array().size == 8 for data in constants) == 3  # the shifts; the scales went into the filters
+    x = rng.standard_normal((2, 8, 9, 9), np.float32)
+    got = Executable(gpu, plan, constants).run([x], {}, True)[0]
+    with devices.using(devices.open_device("cpu")):
+        np.testing.assert_allclose(got, np.asarray(residual_blocks(tw.asarray(x))), atol=1e-4)
+
+
+def test_temporaries_share_memory_by_liveness():
+    def deep(x):
+        for _ in range(20):
+            x = tw.tanh(x @ W["q"])
+        return x
+
+    _, plan, _ = compiled(deep, (64, 32))
+    assert [slot.kind for slot in plan.slots].count("temporary") == 2
+
+
+def test_folding_leaves_packed_weights_packed():
+    packed = rng.integers(-128, 128, (64, 32), np.int8)
+    gpu, plan, constants = compiled(lambda x: x @ (tw.astype(tw.asarray(packed), tw.float32) * 0.5).T, (16, 32))
+    assert [(data.array().dtype, data.array().shape) for data in constants] == [(tw.int8, (32, 64))]
+    x = rng.standard_normal((16, 32), np.float32)
+    np.testing.assert_allclose(Executable(gpu, plan, constants).run([x], {}, True)[0], x @ packed.T * 0.5, atol=1e-3)
+
+
+def test_a_sum_of_more_tensors_than_can_be_bound(webgpu_limits):
+    arrays = [rng.standard_normal(50, np.float32) for _ in range(30)]
+    np.testing.assert_allclose(sum(map(tw.asarray, arrays)), sum(arrays), atol=1e-5)
+
+
+def test_a_plan_of_another_format_is_refused():
+    with pytest.raises(tw.Error, match="format"):
+        Plan.from_json('{"format": 99}')

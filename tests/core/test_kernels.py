@@ -1,0 +1,139 @@
+"""Every tuned kernel variant against NumPy, at awkward sizes."""
+
+import numpy as np
+import pytest
+
+import tensorweft as tw
+from tensorweft.compiler import lower
+from tensorweft.compiler.options import Options
+from tensorweft.graph import build
+from tensorweft.graph.constant import constant
+from tensorweft.graph.evaluate import evaluate
+from tensorweft.graph.node import Graph, apply, parameter
+from tensorweft.kernels import attention
+from tensorweft.kernels.gemm_variants import TILES, Variant
+from tensorweft.runtime.devices import default_device, gpu_of
+from tensorweft.runtime.program import Program
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(len(shape) + sum(shape)).standard_normal(shape).astype(dtype)
+
+
+def on_device(make, *arrays):
+    inputs = [parameter(array.shape, array.dtype) for array in arrays]
+    return Program(Graph(inputs, [make(*inputs)]), default_device(), Options()).run(arrays, {}, fetch=True)[0]
+
+
+def assert_close(got, want):
+    tolerance = 3e-3 if got.dtype == np.float16 else 1e-5
+    assert got.shape == want.shape
+    assert np.linalg.norm(got.astype(np.float64) - want) <= tolerance * np.linalg.norm(want.astype(np.float64))
+
+
+def target():
+    return gpu_of(default_device()).target
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns", "splits"), [(131, 70, 37, 1), (33, 512, 132, 2)])
+def test_every_tile_multiplies_and_applies_its_epilogue(monkeypatch, rows, depth, columns, splits):
+    tiles = [tile for tile in TILES if tile.fits(target())]
+    assert tiles
+    for tile in tiles[:: 1 if target().unrolls or splits == 1 else 3]:
+        monkeypatch.setattr(lower, "ranked_variants", lambda *_, tile=tile: [Variant(tile, splits)])
+        dtype = np.float16 if tile.on_units else np.float32
+        a, b, bias = (normal(*shape, dtype=dtype) for shape in ((2, rows, depth), (2, depth, columns), (columns,)))
+        got = on_device(lambda a, b, c: apply("add", apply("matmul", a, b), c), a, b, bias)
+        assert_close(got, a.astype(np.float64) @ b + bias)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32, np.int8])
+def test_transposed_factors(dtype):
+    a, b = (3 * normal(44, 21)).astype(dtype), (3 * normal(50, 44)).astype(dtype)
+    got = on_device(lambda a, b: apply("matmul", build.swap_last(a), build.swap_last(b)), a, b)
+    assert_close(got, a.T @ b.T if a.dtype.kind == "i" else a.T.astype(np.float64) @ b.T)
+
+
+def test_a_depth_beyond_what_software_drivers_loop_over():
+    a, b = np.ones((9, 70_001), np.float32), np.ones((70_001, 9), np.float32)
+    assert (np.asarray(tw.asarray(a) @ tw.asarray(b)) == 70_001).all()
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "window", "stride", "dilation", "groups"),
+    [
+        (3, 10, 3, 2, 1, 1),
+        (32, 16, 3, 1, 2, 1),
+        (8, 24, 1, 2, 1, 1),
+        (12, 18, 2, 1, 1, 3),
+        (8, 16, 3, 1, 1, 8),
+        (4, 4, 7, 2, 1, 4),
+    ],
+)
+def test_convolution(channels, filters, window, stride, dilation, groups):
+    x, w = normal(2, 13, 16, channels), normal(window, window, channels // groups, filters)
+    geometry = {"strides": (stride, 1), "low": (1, 2), "high": (2, 0), "dilations": (1, dilation)}
+
+    def convolve(x, w):
+        return apply("conv", x, w, **geometry, input_dilations=(1, 1), groups=groups)
+
+    assert_close(on_device(convolve, x, w), evaluate([convolve(constant(x), constant(w))])[0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((3, 1001), (1,)),
+        ((1000, 36), (0,)),
+        ((5, 70, 3), (0, 2)),
+        ((300_001,), (0,)),
+        ((40_000, 4), (0,)),
+        ((700, 24), (1,)),
+    ],
+)
+def test_reductions(both_limits, shape, axes):
+    x = normal(*shape) + 1
+    assert_close(np.asarray(tw.sum(tw.asarray(x), axis=axes)), x.sum(axes, np.float64))
+    np.testing.assert_array_equal(tw.max(tw.asarray(x), axis=axes), x.max(axes))
+
+
+@pytest.mark.parametrize("length", [1, 5, 384, 4099, 20_000])
+def test_softmax_and_layer_norm(both_limits, length):
+    x = normal(7, length).astype(np.float64) * 3 + 50
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    centred, single = x - x.mean(-1, keepdims=True), x.astype(np.float32)
+    assert_close(on_device(lambda x: apply("softmax", x, log=False), single), weights / weights.sum(-1, keepdims=True))
+    normalised = on_device(lambda x: apply("normalize", x, centre=True, epsilon=1e-5), single)
+    np.testing.assert_allclose(normalised, centred / np.sqrt(x.var(-1, keepdims=True) + 1e-5), atol=1e-4)
+
+
+@pytest.mark.parametrize("zero_masked", [False, True])
+def test_every_attention_block_with_masked_rows(monkeypatch, zero_masked):
+    blocks = [block for block in (*attention._BLOCKS, attention._FOR_FEW_QUERIES) if block.fits(22, 12, target())]
+    for block in blocks[: 1 if zero_masked else None]:
+        monkeypatch.setattr(lower, "choose_block", lambda *_, block=block: block)
+        dtype = np.float16 if block.on_units else np.float32
+        q, k, v = (normal(*shape, dtype=dtype) for shape in ((2, 3, 37, 22), (2, 1, 75, 22), (2, 1, 75, 12)))
+        bias = np.where(np.arange(75) < 2 * np.arange(37)[:, None], 0, -np.inf).astype(dtype)
+        got = on_device(lambda *xs: apply("attention", *xs, scale=0.3, zero_masked=zero_masked), q, k, v, bias)
+        weights = np.exp(q.astype(np.float64) @ k.swapaxes(-1, -2) * 0.3 + bias)[:, :, 1:]
+        assert_close(got[:, :, 1:], weights / weights.sum(-1, keepdims=True) @ v)
+        np.testing.assert_array_equal(got[:, :, 0], 0 if zero_masked else np.nan)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.uint8])
+def test_a_large_transpose(dtype):
+    x = (normal(3, 736, 516) * 9).astype(np.int32).astype(dtype)
+    np.testing.assert_array_equal(tw.permute_dims(tw.asarray(x), (0, 2, 1)), x.transpose(0, 2, 1))
+
+
+def test_more_workgroups_than_one_dimension_holds():
+    count = 65_536 * 128 + 3
+    np.testing.assert_array_equal(tw.arange(count, dtype=tw.int32) + 1, np.arange(count) + 1)
+
+
+def test_tensors_that_span_bindings(webgpu_limits):
+    x = np.arange(34 << 20, dtype=np.int32)
+    doubled = tw.asarray(x) * 2
+    np.testing.assert_array_equal(doubled, x * 2)
+    np.testing.assert_array_equal(doubled[::-99_991], (x * 2)[::-99_991])
