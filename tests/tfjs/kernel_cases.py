@@ -64,8 +64,8 @@ SMOOTH = [
     *each("LRN", {"x": IMAGE}, **LRN),
     *each(
         "ResizeBilinear ResizeNearestNeighbor",
-        {"images": IMAGE[:, :6]},
-        size=[4, 8],
+        {"images": IMAGE[:1, :6]},
+        size=[9, 9],
         alignCorners=True,
         halfPixelCenters=False,
     ),
@@ -292,10 +292,10 @@ OTHERS = [
     *each(
         "RaggedTensorToTensor",
         {
-            "shape": i32([-1, -1, 5]),
-            "values": X,
-            "defaultValue": OTHER,
-            "rowPartitionTensors": [i32([4]), i32([0, 2, 2])],
+            "shape": i32([-1, -1]),
+            "values": X[:, 0],
+            "defaultValue": f32(9),
+            "rowPartitionTensors": [i32(4), i32([0, 2, 2])],
         },
         rowPartitionTypes=["FIRST_DIM_SIZE", "VALUE_ROWIDS"],
     ),

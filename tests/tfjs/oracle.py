@@ -78,7 +78,7 @@ class Recording:
     def __call__(self, kind, **job):
         question = json.dumps(encode({"kind": kind, **job}))
         key = hashlib.sha256(question.encode()).hexdigest()[:16]
-        if self.live:
+        if self.live and key not in self.answers:
             self.answers[key] = _answer(question)
         assert key in self.answers, "no answer is recorded; run TENSORWEFT_RECORD=1 pytest tests/tfjs"
         return json.loads(self.answers[key], object_hook=decode)

@@ -269,3 +269,39 @@ def test_unseeded_random_numbers_change_between_runs(load):
     first, second = (model.predict(floats(2000)) for _ in range(2))
     assert (first != second).mean() > 0.99
     assert first.min() >= 0 and first.max() < 1 and abs(first.mean() - 0.5) < 0.05
+
+
+def test_table_that_arrives_as_a_resource_input(compare):
+    g = Graph()
+    initializer = Graph("setup/", g.weights)
+    table = initializer("HashTableV2", name="table", key_dtype="DT_INT32", value_dtype="DT_FLOAT")
+    ready = initializer("Identity", table, "^" + initializer("LookupTableImportV2", table, [5, -3], [0.5, 1.5]))
+    found = g("LookupTableFindV2", g("Placeholder", name="handle"), g.input("x", -1, dtype="int32"), 9.0)
+    saved = g.saved(
+        signature={
+            "inputs": {"captured": {"name": "handle:0", "resourceId": 4}, "keys": {"name": "x:0"}},
+            "outputs": {"found": {"name": found}},
+        },
+        modelInitializer={"node": initializer.nodes},
+        initializerSignature={"outputs": {ready: {"name": ready, "resourceId": 4}}},
+    )
+    compare(saved, i32([-3, 0, 5, 6]))
+
+
+def test_array_that_grows_in_a_loop_inside_a_function(load):
+    def prefixes(f, x):
+        array = f("TensorArrayV3", 0, dtype="DT_FLOAT", dynamic_size=True)
+
+        def body(at, flow, x, handle):
+            end = f("Add", at, 1)
+            return [end, f("TensorArrayWriteV3", handle, at, f("Slice", x, [0], f("Pack", end)), flow)]
+
+        _, flow = f.loop(
+            "each", [0, f"{array}:flow:0"], [x, array], lambda at, _, x, __: f("Less", at, f("Size", x)), body
+        )
+        return [f("TensorArrayConcatV3", array, flow) + ":value:0"]
+
+    g = Graph()
+    model = load(g.saved(g("PartitionedCall", g.input("x", -1), f=g.function("prefixes", {"x": "float32"}, prefixes))))
+    assert_matches(model.predict(f32([4, 5, 6])), f32([4, 4, 5, 4, 5, 6]))
+    assert_matches(model.predict(f32([])), f32([]))

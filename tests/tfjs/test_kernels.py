@@ -93,6 +93,10 @@ def test_follows_the_gpu_back_ends_where_they_differ_from_the_cpu(name, inputs, 
     assert_matches(run_kernel(name, inputs, attrs), [f32(want)])
 
 
+def test_extremes_of_nothing_are_infinite():
+    assert_matches(run_kernel("Min", {"x": floats(0, 2)}, {"axis": 0}), [f32([np.inf, np.inf])])
+
+
 def test_other_number_types_become_tfjs_types():
     [total] = run_kernel("Add", {"a": np.arange(3), "b": [1, 1, 1]})
     [half] = run_kernel("RealDiv", {"a": tw.asarray([1.0]), "b": np.float64(2)})

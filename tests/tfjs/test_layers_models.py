@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from tfjs.building import Graph
 from tfjs.oracle import assert_matches
-from tfjs.samples import floats, i32, integers
+from tfjs.samples import f32, floats, i32, integers
 
 import tensorweft as tw
 
@@ -41,7 +42,7 @@ STACKS = {
         IMAGE,
         "L.zeroPadding2d({padding: [[1, 0], [2, 1]]})",
         "L.conv2d({filters: 4, kernelSize: [3, 2], dilationRate: 2, activation: 'relu'})",
-        "L.depthwiseConv2d({kernelSize: 2, depthMultiplier: 2, padding: 'same'})",
+        "L.depthwiseConv2d({kernelSize: 2, depthMultiplier: 2, dilationRate: 2, padding: 'same'})",
         "L.separableConv2d({filters: 3, kernelSize: 3, strides: 2, padding: 'same'})",
     ),
     "transposed": (
@@ -216,3 +217,61 @@ def test_missing_weight_is_named(load, two_layers):
     two_layers["model"]["weightsManifest"][0]["weights"].pop()
     with pytest.raises(tw.Error, match=r"'top'.*'bias'"):
         load(two_layers).predict(floats(2, 3))
+
+
+def keras(shape, kind, config, weights):
+    """One layer as Keras 2 writes it, for settings that TF.js refuses."""
+    graph = Graph(weights={f"only/{name}": values for name, values in weights.items()})
+    layer = {"class_name": kind, "config": {"name": "only", "batch_input_shape": [None, *shape], **config}}
+    saved = graph.saved()
+    saved["model"]["modelTopology"] = {"model_config": {"class_name": "Sequential", "config": {"layers": [layer]}}}
+    return saved
+
+
+def test_bidirectional_gru_that_resets_after_its_product(load):
+    def last_state(steps, kernel, recurrent_kernel, bias):
+        state = np.zeros((2, 2), np.float32)
+        for x in steps:
+            given, recalled = x @ kernel + bias[0], state @ recurrent_kernel + bias[1]
+            update, reset = np.split(1 / (1 + np.exp(-given - recalled))[:, :4], 2, axis=1)
+            state = update * state + (1 - update) * np.tanh(given[:, 4:] + reset * recalled[:, 4:])
+        return state
+
+    shapes = {"kernel": (3, 6), "recurrent_kernel": (2, 6), "bias": (2, 6)}
+    sides = {
+        side: {name: floats(*shapes[name], seed=len(side + name)) for name in shapes}
+        for side in ("forward", "backward")
+    }
+    weights = {f"{side}_gru/gru_cell_1/{name}": x for side, own in sides.items() for name, x in own.items()}
+    gru = {"name": "gru", "units": 2, "reset_after": True, "recurrent_activation": "sigmoid"}
+    config = {"merge_mode": "sum", "layer": {"class_name": "GRU", "config": gru}}
+    steps = SEQUENCE.swapaxes(0, 1)
+    want = last_state(steps, **sides["forward"]) + last_state(steps[::-1], **sides["backward"])
+    assert_matches(load(keras([5, 3], "Bidirectional", config, weights)).predict(SEQUENCE), want)
+
+
+@pytest.mark.parametrize(
+    ("x", "kind", "config", "weights", "want"),
+    [
+        (f32([1, 2, 3]), "ZeroPadding1D", {"padding": [2, 1]}, {}, [0, 0, 1, 2, 3, 0]),
+        (f32([1, 2, 3]), "Cropping1D", {"cropping": [1, 0]}, {}, [2, 3]),
+        (f32([1, 2]), "UpSampling1D", {"size": 2}, {}, [1, 1, 2, 2]),
+        (
+            f32([1, 2, 3]),
+            "Conv1D",
+            {"padding": "causal", "dilation_rate": [2], "use_bias": False},
+            {"kernel": f32([[[10]], [[1]]])},
+            [1, 2, 13],
+        ),
+        (
+            f32([[9, 0, 4, 9]]),
+            "Resizing",
+            {"height": 2, "width": 4, "crop_to_aspect_ratio": True},
+            {},
+            [[0, 1, 3, 4]] * 2,
+        ),
+    ],
+)
+def test_layers_that_only_keras_runs(load, x, kind, config, weights, want):
+    model = load(keras([*x.shape, 1], kind, config, weights))
+    assert_matches(model.predict(x[None, ..., None]), f32(want)[None, ..., None])

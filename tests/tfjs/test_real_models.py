@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from tfjs import oracle
 
 import tensorweft as tw
-from tfjs import oracle
 
 pytestmark = pytest.mark.long
 ROOT = Path(__file__).parents[2]
@@ -34,7 +34,9 @@ def assert_agrees(file, pixels):
     got = tw.tfjs.load_model(file).predict(pixels)
     for ours, theirs in zip(got, want, strict=True) if isinstance(want, list) else [(got, want)]:
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        assert np.linalg.norm(ours - theirs) < 1e-4 * np.linalg.norm(theirs)
+        error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+        print(f"{file}: relative L2 error {error:.1e}")
+        assert error < 1e-4
 
 
 def batch(path, size, dtype):
@@ -47,7 +49,7 @@ def batch(path, size, dtype):
     [
         ("blazeface", (256, 256), np.float32),
         ("movenet-lightning", (192, 192), np.int32),
-        ("faceboxes", (256, 300), np.int32),
+        ("faceboxes", (256, 256), np.int32),
     ],
 )
 def test_graph_model(human, portrait, name, size, dtype):

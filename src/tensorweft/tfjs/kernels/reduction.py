@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 from tensorweft import ops
 from tensorweft.errors import ShapeError
+from tensorweft.graph import build
 from tensorweft.graph.sym import Dim
 from tensorweft.ops import nn
-from tensorweft.ops.arguments import Axes, as_axis, as_node, as_size
+from tensorweft.ops.arguments import Axes, as_axes, as_axis, as_node, as_size
 from tensorweft.ops.searching import insertion_points
 from tensorweft.ops.sets import row_ranks
+from tensorweft.ops.statistics import without_axes
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.calls import Implementation
 from tensorweft.tfjs.kernels.arithmetic import without_nan
@@ -26,6 +29,12 @@ def _countable(x: Tensor) -> Tensor:
 def _totalling(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """`function` in TF.js's types, where the Array API would widen integers."""
     return lambda x, **settings: function(x, dtype=_countable(x).dtype, **settings)
+
+
+def _extreme(combine: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    """Of no elements, such as no detections, it is infinite, where the Array API would raise."""
+    axes = as_axes(axis, x.ndim)
+    return without_axes(build.reduce(as_node(x), combine, axes), axes, keepdims)
 
 
 def _reducing(function: Callable[..., Tensor]) -> Implementation:
@@ -46,7 +55,7 @@ KERNELS.update(
     All=_reducing(ops.all),
     Any=_reducing(ops.any),
     Mean=_reducing(ops.mean),
-    Min=_reducing(ops.min),
+    Min=_reducing(partial(_extreme, "min")),
     Prod=_reducing(_totalling(ops.prod)),
     Sum=_reducing(_totalling(ops.sum)),
     Cumprod=_accumulating(_totalling(ops.cumulative_prod)),
@@ -56,7 +65,7 @@ KERNELS.update(
 
 @kernel("Max")
 def max_(x: Tensor, reduction_indices: Axes = None, keep_dims: bool = False) -> Tensor:
-    return ops.max(x, axis=reduction_indices, keepdims=keep_dims)
+    return _extreme("max", x, reduction_indices, keep_dims)
 
 
 @kernel("ArgMax")
