@@ -8,7 +8,7 @@ os.environ.setdefault("TENSORWEFT_DEVICE", "webgpu")
 os.environ.setdefault("TENSORWEFT_AUTOTUNE", "0")
 
 import tensorweft as tw
-from tensorweft.runtime import devices
+from tensorweft.runtime import devices, eager
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +16,7 @@ def no_device_memory_leaks():
     before = tw.memory().bytes_in_use
     yield
     if tw.memory().bytes_in_use > before:
+        eager._programs.clear()  # a bounded cache, whose plans hold their constants
         gc.collect()
     assert tw.memory().bytes_in_use <= before, "the test left device memory in use"
 

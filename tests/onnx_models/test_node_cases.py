@@ -26,6 +26,10 @@ RANDOM = re.compile(r"test_(bernoulli|training_dropout(_default)?(_mask)?$|rando
 ROUNDED = {"test_attention_4d_causal_fp16_expanded": 1e-3, "test_dft_inverse": 1e-5, "test_dft_inverse_opset19": 1e-5}
 # This counts the overhang of a partial window as padding. It does not pass: we divide as onnxruntime and PyTorch do.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# onnx 1.24 changed the expected values of these.
+OUTDATED = re.compile(
+    r"test_(resize_downsample_scales_(cubic|linear)_align_corners|maxunpool_export_with_output_shape)$"
+)
 SHARDS = 96
 
 
@@ -33,7 +37,9 @@ SHARDS = 96
 def all_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+        cases = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+    is_old = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+    return [case for case in cases if not (is_old and OUTDATED.match(case.name))]
 
 
 def as_value(value):
