@@ -137,3 +137,15 @@ def test_tensors_that_span_bindings(webgpu_limits):
     doubled = tw.asarray(x) * 2
     np.testing.assert_array_equal(doubled, x * 2)
     np.testing.assert_array_equal(doubled[::-99_991], (x * 2)[::-99_991])
+
+
+@pytest.mark.parametrize(("height", "width", "padding"), [(7, 10, 1), (6, 5, 0)])
+def test_winograd_convolution(monkeypatch, height, width, padding):
+    monkeypatch.setattr(lower, "winograd_wins", lambda *_: True)
+    x, w = normal(3, height, width, 8), constant(normal(3, 3, 8, 12))
+    geometry = {"strides": (1, 1), "low": (padding, 1), "high": (padding, 0), "dilations": (1, 1)}
+
+    def convolve(x):
+        return apply("conv", x, w, **geometry, input_dilations=(1, 1), groups=1)
+
+    assert_close(on_device(convolve, x), evaluate([convolve(constant(x))])[0])

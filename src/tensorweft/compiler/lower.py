@@ -13,6 +13,7 @@ from tensorweft.compiler.fourier import lower_fft
 from tensorweft.compiler.options import Options
 from tensorweft.compiler.orders import Orders
 from tensorweft.compiler.scatter import lower_scatter
+from tensorweft.compiler.winograd import winograd, winograd_wins
 from tensorweft.gpu.target import Target
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.composites import decomposed
@@ -155,6 +156,8 @@ def _over_windows(lowering: Lowering, terms: Node, combine: str, node: Node) -> 
 
 
 def _conv(lowering: Lowering, node: Node) -> Node:
+    if not lowering.options.half_precision and not lowering.options.every_size and winograd_wins(node, lowering.target):
+        return winograd(node, lowering.matrix_product)
     x, w = node.inputs
     window, (depth, filters), groups = w.shape[:-2], w.shape[-2:], node.attrs["groups"]
     rows, taps = product(node.shape[:-1]), product(window)

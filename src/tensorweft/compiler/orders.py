@@ -26,7 +26,7 @@ class Orders(dict[Node, Order]):
         return self[node]
 
     def _choose(self, node: Node) -> Order:
-        if not node.inputs or node.op == "keep":
+        if not node.inputs or node.op in ("keep", "row_major"):
             return tuple(range(node.ndim))
         source = node.inputs[0]
         if node.kind == "elementwise" or node.op in ("concat", "broadcast"):

@@ -17,6 +17,8 @@ PRIMITIVES.update(
     short_fft=Primitive("kernel", lambda x, roots, radices: (x.shape, x.dtype), None),
     # A float32 sum as the float16 result that it stands for. It is rounded only if it is stored.
     demote=Primitive("elementwise", lambda x: (x.shape, dtypes.float16), lambda x: x),
+    # Its operand; whatever is stored from it lies row-major.
+    row_major=Primitive("view", lambda x: (x.shape, x.dtype), lambda x: x),
     # Its operand, stored row-major whatever fusion would prefer.
     keep=Primitive("elementwise", lambda x: (x.shape, x.dtype), lambda x: x),
 )

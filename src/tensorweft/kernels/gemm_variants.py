@@ -118,6 +118,10 @@ def _estimate(problem: Problem, variant: Variant, target: Target) -> float:
     return math.hypot(work / speed.rate / 1e3, steps * speed.latency) + adding
 
 
+def expected_microseconds(problem: Problem, target: Target) -> float:
+    return _estimate(problem, ranked_variants(problem, target)[0], target)
+
+
 @functools.lru_cache(maxsize=1024)
 def ranked_variants(problem: Problem, target: Target) -> list[Variant]:
     """All variants that the target can run, the likeliest winner first."""

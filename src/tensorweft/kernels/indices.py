@@ -60,6 +60,8 @@ def source_index(view: Node, index: Index) -> Index:
             return reshaped(index, view.shape, source.shape)
         case "transpose":
             return tuple(index[axis] for axis in inverse(attrs["axes"]))
+        case "row_major":
+            return index
         case "broadcast":
             return broadcast_index(index, source.shape)
         case "slice":
