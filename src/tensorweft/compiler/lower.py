@@ -54,7 +54,7 @@ class Lowering:
 
     def reduction(self, x: Node, combine: str, axes: Sequence[int], unrolled: int = _UNROLLED_STEPS) -> Node:
         extent = product(x.shape[axis] for axis in axes)
-        wide = build.cast(x, dtypes.accumulator(x.dtype))
+        wide = build.cast(x, dtypes.uint32 if x.dtype == dtypes.bool_ else dtypes.accumulator(x.dtype))
         if isinstance(extent, int) and extent <= unrolled:
             return _narrowed(apply("unrolled_reduce", wide, combine=combine, axes=tuple(axes)), x.dtype)
         order = self.orders[x]
@@ -205,6 +205,13 @@ def _attention(lowering: Lowering, node: Node) -> Node | None:
     return lowering.expanded(decomposed(node), node.inputs)
 
 
+def _scan(_: Lowering, node: Node) -> Node | None:
+    """NVIDIA's driver loses writes to bools in workgroup memory, so they are combined as integers."""
+    if node.dtype != dtypes.bool_:
+        return None
+    return build.cast(apply("scan", build.cast(node.inputs[0], dtypes.uint32), **node.attrs), node.dtype)
+
+
 RULES: dict[str, Callable[[Lowering, Node], Node | None]] = {
     "attention": _attention,
     "conv": _conv,
@@ -213,6 +220,7 @@ RULES: dict[str, Callable[[Lowering, Node], Node | None]] = {
     "normalize": _row_composite,
     "pool": _pool,
     "reduce": lambda lowering, node: lowering.reduction(node.inputs[0], node.attrs["combine"], node.attrs["axes"]),
+    "scan": _scan,
     "scatter": lambda lowering, node: lower_scatter(node),
     "softmax": _row_composite,
 }

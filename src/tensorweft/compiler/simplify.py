@@ -20,7 +20,7 @@ def simplify(outputs: Sequence[Node]) -> list[Node]:
     weights: set[Node] = set()  # nodes that follow from constants alone
 
     def rule(node: Node) -> Node:
-        node = _without_empties(node) or _shortened(node) or transpose_packed(node, weights) or node
+        node = _without_empties(node) or transpose_packed(node, weights) or _shortened(node) or node
         node = fold(node) or node
         node = seen.setdefault(_identity_of(node), node)
         if node.op == "const" or (node.inputs and weights.issuperset(node.inputs)):

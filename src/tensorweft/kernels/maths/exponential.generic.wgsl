@@ -33,7 +33,9 @@ fn expm1_$f(x: $f) -> $f { return select(exp_$f(x) - 1.0, copysign_$f(expm1_seri
 // v * e^x, also where e^x alone would overflow.
 fn times_exp_$f(v: $f, x: $f) -> $f {
     let root = exp_$f(0.5 * x);
-    return v * root * root;
+    // Looking at the partial product keeps drivers from squaring the root first.
+    let partial = v * root;
+    return select(partial * root, partial, iszero_$f(partial));
 }
 
 fn sinh_$f(x: $f) -> $f {

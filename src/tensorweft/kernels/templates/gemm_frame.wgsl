@@ -53,9 +53,8 @@ fn load_b(b: u32, step: u32, k: u32, n: u32) -> vec4<{{type}}> { return read_b(b
         let stage = step % {{tile.stages}}u;
         {{ stash(tile, threads, "stage") }}
         workgroupBarrier();
-        if (step + 1u < {{steps}}) {
-            {{ fetch(tile, threads, "(step + 1u)") }}
-        }
+        // The last step fetches its own tiles again: behind a branch, drivers redo a convolution's index arithmetic.
+        {{ fetch(tile, threads, "min(step + 1u, %s - 1u)" % steps) }}
         {{ caller() }}
         # if tile.stages == 1
         workgroupBarrier();
