@@ -68,6 +68,8 @@ def test_a_depth_beyond_what_software_drivers_loop_over():
         (12, 18, 2, 1, 1, 3),
         (8, 16, 3, 1, 1, 8),
         (4, 4, 7, 2, 1, 4),
+        (6, 6, 3, 1, 2, 6),
+        (24, 12, 3, 2, 1, 3),
     ],
 )
 def test_convolution(channels, filters, window, stride, dilation, groups):

@@ -33,6 +33,7 @@ def every_family(x, long, at, neighbours=_neighbours):
         "attention": tw.nn.attention(x, x, x),
         "matmul": rows @ rows.T,
         "convolution": tw.nn.conv(x, filters, padding=1),
+        "grouped": tw.nn.conv(x, filters[:, :, :8], padding=1, groups=2),
         "softmax": tw.nn.softmax(x),
         "norm": tw.nn.layer_norm(x),
         "row_sum": tw.sum(long),

@@ -10,7 +10,7 @@ from tensorweft.graph.node import Node, apply, attribute_key
 from tensorweft.graph.sym import Sym
 
 _SMALL_BYTES = 1 << 10
-_NEVER = ("broadcast", "windows", "keep", "gemm", "short_fft", "custom")
+_NEVER = ("broadcast", "windows", "keep", "gemm", "direct_conv", "short_fft", "custom")
 
 
 def constant_behind(node: Node) -> Constant | None:

@@ -71,7 +71,7 @@ def _allowance(reader: Node, source: Node) -> float:
     """How costly `source` may be to compute, given how often `reader` asks for each element."""
     if reader.op in ("append", "decode_attention", "packed_gemv"):
         return _IN_DECODING
-    if reader.op in ("gemm", "attention", "windows"):
+    if reader.op in ("gemm", "attention", "direct_conv", "windows"):
         return _IN_TILES
     once = reader.kind != "kernel" or reader.op in ("reduce", "softmax", "normalize")
     return math.inf if once and hint(reader.size) <= hint(source.size) else _UNDER_BROADCAST
@@ -140,7 +140,7 @@ class _Limiter:
                 continue
             chain = self._chains.get(node, (node,))
             operands = list(dict.fromkeys(source for step in chain for source in step.inputs if source not in chain))
-            if node.op == "concat" and node in self._stored:
+            if node.op == "concat" and node in self._stored and self._target.stores_anywhere:
                 for part in operands:  # it spreads its parts over launches by itself
                     self._fit(node, chain, [part])
             else:

@@ -141,10 +141,14 @@ def _matmul(lowering: Lowering, node: Node) -> Node:
     return build.reshape(lowering.matrix_product(a, b), node.shape)
 
 
-def _patches(x: Node, node: Node, window: Sequence[Dim], fill: object) -> Node:
+def _padded(x: Node, node: Node, fill: object) -> Node:
     attrs = node.attrs
     spread = (1, *attrs["input_dilations"], 1) if "input_dilations" in attrs else ()
-    padded = build.pad(x, (0, *attrs["low"], 0), (0, *attrs["high"], 0), fill, spread)
+    return build.pad(x, (0, *attrs["low"], 0), (0, *attrs["high"], 0), fill, spread)
+
+
+def _patches(x: Node, node: Node, window: Sequence[Dim], fill: object) -> Node:
+    attrs, padded = node.attrs, _padded(x, node, fill)
     if all(same(size, 1) for size in (*window, *attrs["strides"])):
         return build.reshape(padded, (*padded.shape[:-1], *window, padded.shape[-1]))
     return apply("windows", padded, window=tuple(window), strides=attrs["strides"], dilations=attrs["dilations"])
@@ -155,9 +159,36 @@ def _over_windows(lowering: Lowering, terms: Node, combine: str, node: Node) -> 
     return _narrowed(build.reshape(lowering.reduction(terms, combine, axes, _UNROLLED_TAPS), node.shape), node.dtype)
 
 
-def _conv(lowering: Lowering, node: Node) -> Node:
+def _fastest_conv(lowering: Lowering, node: Node) -> Node:
+    if _has_narrow_groups(node):
+        return _direct_conv(node)
     if not lowering.options.half_precision and not lowering.options.every_size and winograd_wins(node, lowering.target):
         return winograd(node, lowering.matrix_product)
+    return conv_by_patches(lowering, node)
+
+
+def _has_narrow_groups(node: Node) -> bool:
+    w, groups = node.inputs[1], node.attrs["groups"]
+    if groups == 1 or w.ndim > 4 or dtypes.accumulator(w.dtype) != dtypes.float32:
+        return False
+    if any(isinstance(size, Sym) for size in w.shape):
+        return False
+    width, depth, filters = w.shape[-3], w.shape[-2], w.shape[-1] // groups
+    return width <= _UNROLLED_TAPS and (depth == filters == 1 or (depth % 4 == filters % 4 == 0 and filters <= 16))
+
+
+def _direct_conv(node: Node) -> Node:
+    x, w = (build.cast(operand, dtypes.float32) for operand in node.inputs)
+    flat = (1,) * (4 - x.ndim)  # a signal is an image of one row
+    x, w = _padded(x, node, 0), build.reshape(w, flat + w.shape)
+    steps = {name: flat + node.attrs[name] for name in ("strides", "dilations")}
+    result = apply(
+        "direct_conv", build.reshape(x, x.shape[:1] + flat + x.shape[1:]), w, **steps, groups=node.attrs["groups"]
+    )
+    return _narrowed(build.reshape(result, node.shape), node.dtype)
+
+
+def conv_by_patches(lowering: Lowering, node: Node) -> Node:
     x, w = node.inputs
     window, (depth, filters), groups = w.shape[:-2], w.shape[-2:], node.attrs["groups"]
     rows, taps = product(node.shape[:-1]), product(window)
@@ -214,7 +245,7 @@ def _scan(_: Lowering, node: Node) -> Node | None:
 
 RULES: dict[str, Callable[[Lowering, Node], Node | None]] = {
     "attention": _attention,
-    "conv": _conv,
+    "conv": _fastest_conv,
     "fft": lambda lowering, node: lower_fft(node),
     "matmul": _matmul,
     "normalize": _row_composite,

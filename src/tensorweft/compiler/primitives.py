@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorweft.graph import dtypes
+from tensorweft.graph.movement import Ints, window_counts
 from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type
 
 
@@ -11,7 +12,13 @@ def _infer_gemm(a: Node, b: Node, **_: object) -> Type:
     return (*a.shape[:2], b.shape[2]), a.dtype
 
 
+def _infer_direct_conv(x: Node, w: Node, strides: Ints, dilations: Ints, groups: int) -> Type:
+    """A 2-D `conv` of an image that is padded already."""
+    return (x.shape[0], *window_counts(x.shape[1:3], w.shape[:2], strides, dilations), w.shape[3]), x.dtype
+
+
 PRIMITIVES.update(
+    direct_conv=Primitive("kernel", _infer_direct_conv, None),
     gemm=Primitive("kernel", _infer_gemm, lambda a, b, **_: a @ b),
     # A Fourier transform along the last axis, given the roots of unity and the `radices` of its stages.
     short_fft=Primitive("kernel", lambda x, roots, radices: (x.shape, x.dtype), None),

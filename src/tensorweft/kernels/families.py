@@ -8,6 +8,7 @@ from tensorweft.kernels.attention import emit_attention
 from tensorweft.kernels.concat import emit_append, emit_concat
 from tensorweft.kernels.custom import emit_custom
 from tensorweft.kernels.decode_attention import emit_decode_attention
+from tensorweft.kernels.direct_conv import emit_direct_conv
 from tensorweft.kernels.fft import emit_short_fft
 from tensorweft.kernels.gemm import emit_gemm
 from tensorweft.kernels.launch import Launch
@@ -26,6 +27,7 @@ FAMILIES: dict[str, Callable[[Task], list[Launch]]] = {
     "concat": emit_concat,
     "custom": emit_custom,
     "decode_attention": emit_decode_attention,
+    "direct_conv": emit_direct_conv,
     "gemm": emit_gemm,
     "normalize": emit_rows,
     "packed_gemv": emit_packed_gemv,
@@ -38,6 +40,6 @@ FAMILIES: dict[str, Callable[[Task], list[Launch]]] = {
 }
 # These store each element once, through `Kernel.writer`, so the steps that follow them can join their task.
 TAKE_EPILOGUES = {"argsort", "attention", "custom", "gemm", "normalize", "reduce", "scan", "short_fft", "softmax"}
-TAKE_EPILOGUES |= {"packed_gemv"}
+TAKE_EPILOGUES |= {"direct_conv", "packed_gemv"}
 # How many bindings these need for passing data between their launches.
 SCRATCH_BINDINGS = {"argsort": 2, "scan": 1}
