@@ -9,7 +9,7 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -50,12 +50,44 @@ def random_model(name: str, context: int) -> onnx.ModelProto:
     return decoder_model(config | dict(zip(_SIZES, MODELS[name], strict=True)), weight, np.dtype(np.float16))
 
 
-def _median_ms(run: Callable[[], object], seconds: float) -> float:
-    return 1e3 * statistics.median(sample(lambda _: run(), [None], seconds))
+def _median_ms(run: Callable[[Any], object], arguments: Sequence[Any], options: argparse.Namespace) -> float:
+    return 1e3 * statistics.median(sample(run, arguments, options.seconds))
 
 
 def _prompt(options: argparse.Namespace, length: int) -> np.ndarray:
     return np.random.default_rng(1).integers(0, MODELS[options.model][-1], (1, length))
+
+
+def _decoding(step: Callable[[np.ndarray, int], np.ndarray], position: int, options: argparse.Namespace) -> Result:
+    """Times the steps from `position` on, again and again. Each takes a token from the host and returns its logits."""
+    tokens, result = _prompt(options, position + options.steps), {}
+
+    def run(held: int) -> None:
+        logits = step(tokens[:, held : held + 1], held)
+        if held == position + 1:
+            result[f"logits {position}"] = logits.copy()
+
+    result[f"decode {position}"] = _median_ms(run, range(position, position + options.steps), options)
+    return result
+
+
+def _chunks(position: int, options: argparse.Namespace) -> list[tuple[np.ndarray, int]]:
+    prompt = _prompt(options, position)
+    return [(prompt[:, start : start + options.prefill], start) for start in range(0, position, options.prefill)]
+
+
+def _generating(decoder: Any, position: int, options: argparse.Namespace) -> float:
+    """The mean time between tokens that are chosen on the device, as a median over several answers."""
+    paces = []
+
+    def answer(prompt: np.ndarray) -> None:
+        stamps = [time.perf_counter() for _ in decoder.stream(prompt, max_tokens=options.steps)]
+        paces.append((stamps[-2] - stamps[0]) / (len(stamps) - 2))  # no step is queued behind the last token
+
+    prompt = _prompt(options, position)[0]
+    answer(prompt)
+    timed = len(sample(answer, [prompt], options.seconds))
+    return 1e3 * statistics.median(paces[-timed:])
 
 
 def measure_tensorweft(file: Path, driver: str, options: argparse.Namespace) -> Result:
@@ -64,38 +96,30 @@ def measure_tensorweft(file: Path, driver: str, options: argparse.Namespace) -> 
     import tensorweft as tw
 
     session = tw.InferenceSession(file)
-    decoder = tw.generate.Decoder(session)
-    pasts = {port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), np.float16) for port in session.get_inputs()[2:]}
+    decoder, ports = tw.generate.Decoder(session), session.get_inputs()[2:]
     result: Result = {"adapter": tw.default_device().name}
+    for position in options.positions:
+        result[f"generate {position}"] = _generating(decoder, position, options)
+    cache = sum(2 * port.shape[1] * (position + options.steps) * port.shape[3] for port in ports)
+    needed = file.with_name("weights").stat().st_size + cache
+    result["memory ratio"] = tw.memory().bytes_in_use / needed
+    result["peak memory ratio"] = tw.memory().peak_bytes_in_use / needed
+    names = [port.name for port in ports]
+    pasts = {0: [np.zeros((1, port.shape[1], 0, port.shape[3]), np.float16) for port in ports]}
 
-    def run(ids: np.ndarray, held: int, past: list[Any]) -> list[Any]:
+    def run(ids: np.ndarray, held: int) -> Any:
+        past = pasts[held] if held in (0, *options.positions) else pasts.pop(held)
         feeds = {"input_ids": ids, "attention_mask": np.ones((1, held + ids.shape[1]), np.int64)}
-        return session.run_on_device(None, feeds | dict(zip(pasts, past, strict=True)))
+        logits, *pasts[held + ids.shape[1]] = session.run_on_device(None, feeds | dict(zip(names, past, strict=True)))
+        return logits
 
     for position in options.positions:
-        prompt = _prompt(options, position)[0]
-        list(decoder.stream(prompt, max_tokens=8))
-        stamps = [time.perf_counter() for _ in decoder.stream(prompt, max_tokens=options.steps)]
-        result[f"generate {position}"] = 1e3 * (stamps[-1] - stamps[0]) / (len(stamps) - 1)
-    cache = 2 * 2 * MODELS[options.model][0] * next(iter(pasts.values())).shape[1] * next(iter(pasts.values())).shape[3]
-    weights = sum(tensor.ByteSize() for tensor in onnx.load(file).graph.initializer)
-    result["memory ratio"] = tw.memory().bytes_in_use / (weights + cache * (position + options.steps))
-    result["peak memory ratio"] = tw.memory().peak_bytes_in_use / (weights + cache * (position + options.steps))
-
-    for position in options.positions:
-        prompt, past = _prompt(options, position + options.steps), list(pasts.values())
-        for start in range(0, position, options.prefill):
-            past = run(prompt[:, start : min(start + options.prefill, position)], start, past)[1:]
-        durations = []
-        for held in range(position, position + options.steps):
-            started, dispatches = time.perf_counter(), tw.stats().dispatches
-            logits, *past = run(prompt[:, held : held + 1], held, past)
-            result[f"logits {position}"] = np.asarray(logits)
-            durations.append(time.perf_counter() - started)
-        result[f"decode {position}"] = 1e3 * statistics.median(durations)
-        result["dispatches"] = tw.stats().dispatches - dispatches
+        for chunk in _chunks(position, options):
+            run(*chunk)
+        run(_prompt(options, 1), position)  # compiles, which must not use up the warm-up
+        result |= _decoding(lambda *step: np.asarray(run(*step)), position, options)
     prompt = _prompt(options, options.prefill)
-    result["prefill"] = _median_ms(lambda: np.asarray(run(prompt, 0, list(pasts.values()))[0][0, -1]), options.seconds)
+    result["prefill"] = _median_ms(lambda ids: np.asarray(run(ids, 0)[0, -1]), [prompt], options)
     return result
 
 
@@ -147,19 +171,15 @@ def measure_peer(file: Path, accuracy_level: str, options: argparse.Namespace) -
 
     for position in options.positions:
         capacity = position + options.steps
-        prompt, caches = _prompt(options, capacity), empty_caches(capacity)
-        for start in range(0, position, options.prefill):
-            ids = prompt[:, start : min(start + options.prefill, position)]
+        caches = empty_caches(capacity)
+        for ids, start in _chunks(position, options):
             runner(ids.shape[1], capacity, caches, False)(ids, start)
-        step, durations = runner(1, capacity, caches, True), []
-        for held in range(position, capacity):
-            started = time.perf_counter()
-            result[f"logits {position}"] = step(prompt[:, held : held + 1], held)
-            durations.append(time.perf_counter() - started)
-        result[f"decode {position}"] = 1e3 * statistics.median(durations)
+        step = runner(1, capacity, caches, True)
+        step(_prompt(options, 1), position)
+        result |= _decoding(step, position, options)
     prompt = _prompt(options, options.prefill)
     prefill = runner(options.prefill, options.prefill, empty_caches(options.prefill), True)
-    result["prefill"] = _median_ms(lambda: prefill(prompt, 0), options.seconds)
+    result["prefill"] = _median_ms(lambda ids: prefill(ids, 0), [prompt], options)
     return result
 
 
@@ -179,8 +199,8 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS, default="1b")
     parser.add_argument("--positions", type=int, nargs="+", default=[128, 4000], help="in rising order")
     parser.add_argument("--prefill", type=int, default=512)
-    parser.add_argument("--steps", type=int, default=96)
-    parser.add_argument("--seconds", type=float, default=0.6, help="for timing prefill")
+    parser.add_argument("--steps", type=int, default=64)
+    parser.add_argument("--seconds", type=float, default=0.3, help="for each figure, after its warm-up")
     parser.add_argument("--drivers", nargs="*", choices=["wgpu", "dawn"], default=["wgpu", "dawn"])
     parser.add_argument(
         "--peer-levels", nargs="*", choices=["0", "4"], default=["0", "4"], help="4 rounds activations to int8"

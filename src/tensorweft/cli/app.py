@@ -9,12 +9,13 @@ import typer
 
 from tensorweft import __version__
 from tensorweft.cli import display
-from tensorweft.cli.commands import bench, check, devices, export, info, profile, run
+from tensorweft.cli.commands import bench, chat, check, devices, export, info, profile, run
 from tensorweft.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (devices.devices, info.info, run.run, bench.bench, profile.profile, check.check, export.export):
     app.command()(_command)
+app.command()(chat.chat)
 
 
 def _print_version(wanted: bool) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from rich import box, filesize
 from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -39,6 +41,16 @@ def notice(kind: str, message: str) -> None:
 
 def working(activity: str) -> AbstractContextManager[object]:
     return _console(stderr=True).status(_literal(activity))
+
+
+@contextmanager
+def steps(count: int) -> Iterator[Callable[[str], None]]:
+    """A progress bar. Call what it gives with the name of each step as that begins."""
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+    console = _console(stderr=True)
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task, done = bar.add_task("", total=count), itertools.count()
+        yield lambda name: bar.update(task, description=_literal(name).plain, completed=next(done))
 
 
 def fields(values: Mapping[str, object]) -> None:

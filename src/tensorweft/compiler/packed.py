@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorweft.compiler.fold import constant_behind
+from tensorweft.compiler.options import Options
+from tensorweft.gpu.target import Target
 from tensorweft.graph import build, dtypes
-from tensorweft.graph.composites import decomposed
-from tensorweft.graph.guards import typical
+from tensorweft.graph.decoding import dequantized, times_matrix
+from tensorweft.graph.guards import hint, typical
 from tensorweft.graph.node import PRIMITIVES, Node, Primitive, apply, labelled, rewrite, topological, users_of
 from tensorweft.graph.sym import Dim, product, same, same_shape
 
 _MOST_GEMV_ROWS = 8
+# Matrix units outrun a loader that unpacks, so with this many rows a matrix is unpacked once, into a temporary.
+_ROWS_WORTH_UNPACKING, _MOST_UNPACKED = 256, 1 << 26
 
 # `packed_matmul` of a matrix. With an `epsilon`, each row is divided by the root mean square of the last input's.
 PRIMITIVES["packed_gemv"] = Primitive(
@@ -19,7 +23,7 @@ PRIMITIVES["packed_gemv"] = Primitive(
 )
 
 
-def lower_packed(outputs: Sequence[Node]) -> list[Node]:
+def lower_packed(outputs: Sequence[Node], target: Target, options: Options) -> list[Node]:
     """Siblings merge whatever the number of rows, so that all plans of a model share one copy of the weights."""
     users = users_of(topological(outputs))
     rewritten: dict[Node, Node] = {}
@@ -29,7 +33,7 @@ def lower_packed(outputs: Sequence[Node]) -> list[Node]:
             with labelled(" + ".join(node.label for node in products if node.label)):
                 weights = [build.concat(part, 1) for part in parts]
                 x = rewrite([left], replaced=rewritten)[0]
-                merged = _lowered(apply("packed_matmul", x, *weights, **products[0].attrs))
+                merged = _lowered(apply("packed_matmul", x, *weights, **products[0].attrs), target, options)
             start: Dim = 0
             for node in products:
                 rewritten[node] = build.narrow(merged, merged.ndim - 1, start, node.shape[-1])
@@ -49,11 +53,15 @@ def _families(left: Node, readers: Sequence[Node]) -> list[list[Node]]:
     return list(families.values())
 
 
-def _lowered(node: Node) -> Node:
+def _lowered(node: Node, target: Target, options: Options) -> Node:
     x, *weights = node.inputs
     flat = (product(x.shape[:-1]), x.shape[-1])
     if same(node.size * x.shape[-1], 0) or typical(flat[0]) > _MOST_GEMV_ROWS:
-        return decomposed(node)
+        matrix = dequantized(*node.inputs, **node.attrs)
+        on_units = target.matrix_unit and (x.dtype == dtypes.float16 or options.half_precision)
+        if on_units and hint(flat[0]) >= _ROWS_WORTH_UNPACKING and matrix.size <= _MOST_UNPACKED:
+            matrix = apply("keep", matrix)
+        return times_matrix(x, matrix)
     operands, epsilon = [build.reshape(x, flat), *weights], None
     if found := _rms_norm_behind(x):
         norm, gain = found

@@ -32,7 +32,7 @@ def compile_graph(
     with assumptions.active():
         outputs = simplify(graph.outputs)
         outputs = simplify(merge_siblings(raise_patterns(outputs)))
-        outputs = lower_packed(outputs)
+        outputs = lower_packed(outputs, target, options)
         if not options.every_size:
             outputs = lower_decoding(outputs, target)
         outputs = simplify(lowering.run(outputs))

@@ -11,10 +11,8 @@ import numpy as np
 
 from tensorweft.errors import ArgumentError, UnsupportedError
 from tensorweft.generate.sampling import Sampler
-from tensorweft.onnx import InferenceSession
-from tensorweft.runtime.arrays import Array, DeviceArray, Reading, leaf
-from tensorweft.tensor import pending
-from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.onnx.session import InferenceSession, Stepper
+from tensorweft.runtime.arrays import Array, DeviceArray, Reading
 
 _CHUNK = 512  # prompt tokens in one run, which bounds the memory for activations
 _DTYPES = {"float": np.float32, "float16": np.float16, "int64": np.int64, "int32": np.int32, "bool": np.bool_}
@@ -49,7 +47,7 @@ class Decoder:
             raise UnsupportedError(f"generation cannot feed the model's input {unknown[0]!r}")
         self._others = [name for name in inputs if name in _FEEDS]
         self._empty = [np.zeros(_empty_shape(inputs[name].shape), self._dtypes[name]) for name in self._pasts]
-        self._cached: tuple[list[int], Sequence[Any]] = [], self._empty
+        self._last: tuple[list[int], Stepper | None] = [], None
 
     def stream(
         self,
@@ -85,41 +83,45 @@ class Decoder:
         return itertools.takewhile(lambda token: token not in stop, self._continued(tokens, sampler, max_tokens))
 
     def _continued(self, tokens: list[int], sampler: Sampler, count: int | None) -> Iterator[int]:
-        past, held = self._prefilled(tokens[:-1]), len(tokens) - 1
-        outputs, ids = ["logits", *self._presents], self._ids(tokens[-1:])
+        held, token = len(tokens) - 1, self._ids(tokens[-1:])
+        feeds = self._feeds(token, held) | dict(zip(self._pasts, self._prefilled(tokens[:-1]), strict=True))
+        carried = dict(zip(self._pasts, self._presents, strict=True))
+        stepper = Stepper(self.session, feeds, carried, "logits", sampler.choice)
+        del feeds  # or the first cache would outlive its room
         awaited = None
         for position in itertools.count(held) if count is None else range(held, held + count):
-            logits, *past = self.session.run_on_device(outputs, self._feeds(ids, position, past))
-            token = sampler(pending.values([node_of(logits)])[0])
-            ids, arriving = Tensor(leaf(token)), _requested(token)
+            token = stepper.step(self._feeds(token, position), sampler.words(position))
+            arriving = _requested(token)
             # This step is queued before the last one's token is awaited, so the device never idles.
             if awaited:
                 tokens.append(awaited())
-                self._cached = tokens, past
+                self._last = tokens, stepper
                 yield tokens[-1]
             awaited = arriving
         if awaited:
             last = awaited()
-            self._cached = tokens, past
+            self._last = tokens, stepper
             yield last
 
     def _prefilled(self, tokens: list[int]) -> Sequence[Any]:
         """The cache for `tokens`. No logits are asked for, so the largest matrix is left out."""
-        (known, past), self._cached = self._cached, ([], self._empty)
+        (known, stepper), self._last = self._last, ([], None)
         held = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, known, tokens)))
-        if held < len(known):
-            past = [cache[..., :held, :] for cache in past] if held else self._empty
+        past: Sequence[Any] = self._empty
+        if stepper and held:
+            past = [cache if cache.shape[-2] == held else cache[..., :held, :] for cache in stepper.carried()]
+        del stepper
         for start in range(held, len(tokens), _CHUNK):
-            feeds = self._feeds(self._ids(tokens[start : start + _CHUNK]), start, past)
-            past = self.session.run_on_device(self._presents, feeds)
+            feeds = self._feeds(self._ids(tokens[start : start + _CHUNK]), start)
+            past = self.session.run_on_device(self._presents, feeds | dict(zip(self._pasts, past, strict=True)))
         return past
 
-    def _ids(self, tokens: list[int]) -> Any:
+    def _ids(self, tokens: list[int]) -> Array:
         return np.array([tokens], self._dtypes["input_ids"])
 
-    def _feeds(self, ids: Any, held: int, past: Sequence[Any]) -> dict[str, Any]:
+    def _feeds(self, ids: Array, held: int) -> dict[str, Any]:
         feeds = {name: _FEEDS[name](held, ids.shape[1]).astype(self._dtypes[name], copy=False) for name in self._others}
-        return {"input_ids": ids, **feeds, **dict(zip(self._pasts, past, strict=True))}
+        return {"input_ids": ids, **feeds}
 
 
 def _empty_shape(declared: Sequence[int | str | None]) -> list[int]:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import secrets
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorweft import ops
 from tensorweft.errors import ArgumentError
 from tensorweft.graph import dtypes
-from tensorweft.graph.dtypes import DType
+from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
 from tensorweft.ops import nn, random
-from tensorweft.runtime.arrays import Array
-from tensorweft.runtime.function import Function
 from tensorweft.tensor.core import Tensor, node_of
 
 _COLDEST = 1e-6  # below this, dividing by the temperature could overflow
@@ -32,37 +30,35 @@ def _drawn(logits: Tensor, key: Tensor, temperature: Tensor, top_k: int, top_p: 
     return ops.take(tokens, ops.reshape(random.categorical(key, scores), 1), mode="clip")
 
 
-@functools.lru_cache(maxsize=16)
-def _function(dtype: DType, greedy: bool, top_k: int, has_top_p: bool) -> Function[None]:
-    def build(inputs: list[Node]) -> tuple[list[Node], None]:
-        logits = ops.reshape(Tensor(inputs[0]), -1)
-        if greedy:
-            token = ops.argmax(logits)
-        else:
-            words = Tensor(inputs[1])
-            temperature, top_p = ops.unstack(ops.bitcast(words[3:], dtypes.float32))
-            token = _drawn(
-                logits, random.fold_in(words[:2], words[2]), temperature, top_k, top_p if has_top_p else None
-            )
-        return [node_of(ops.astype(ops.reshape(token, (1, 1)), dtype))], None
+class Choice(NamedTuple):
+    """Maps logits and a `Sampler`'s words to the token after the last position, in the shape `[1, 1]`."""
 
-    return Function(build, [[None] * 3, [None]])
+    dtype: DType
+    top_k: int
+    has_top_p: bool
+
+    def __call__(self, logits: Node, words: Node) -> Node:
+        last, settings = Tensor(logits)[0, -1], Tensor(words)
+        if self.top_k == 1:
+            token = ops.argmax(last)
+        else:
+            temperature, top_p = (ops.bitcast(settings[at], dtypes.float32) for at in (3, 4))
+            key = random.fold_in(settings[:2], settings[2])
+            token = _drawn(last, key, temperature, self.top_k, top_p if self.has_top_p else None)
+        return node_of(ops.astype(ops.reshape(token, (1, 1)), self.dtype))
 
 
 class Sampler:
-    """Maps the logits of one position to a token of shape `[1, 1]`. New settings other than `top_k` compile nothing."""
+    """The seed, the temperature and `top_p` reach the device as words, so new values compile nothing."""
 
     def __init__(self, dtype: DType, temperature: float, top_k: int, top_p: float, seed: int | None) -> None:
         if not 0 <= temperature < math.inf or top_k < 0 or not 0 < top_p <= 1:
             raise ArgumentError(
                 f"sampling needs temperature >= 0, top_k >= 0 and 0 < top_p <= 1, not {temperature}, {top_k}, {top_p}"
             )
-        self._greedy = temperature < _COLDEST or top_k == 1
-        self._function = _function(dtype, True, 0, False) if self._greedy else _function(dtype, False, top_k, top_p < 1)
-        seed = secrets.randbits(64) if seed is None else seed % 2**64
-        settings = np.array([temperature, top_p], np.float32).view(np.uint32)
-        self._words = np.array([*divmod(seed, 2**32), 0, *settings], np.uint32)
+        self.choice = Choice(dtype, 1, False) if temperature < _COLDEST else Choice(dtype, top_k, top_p < 1)
+        self._key = divmod(secrets.randbits(64) if seed is None else seed % 2**64, 2**32)
+        self._settings = np.array([temperature, top_p], np.float32).view(np.uint32).tolist()
 
-    def __call__(self, logits: Array) -> Array:
-        self._words[2] += 1
-        return self._function([logits] if self._greedy else [logits, self._words]).arrays[0]
+    def words(self, position: int) -> HostArray:
+        return np.array([*self._key, position, *self._settings], np.uint32)

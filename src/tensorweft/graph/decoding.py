@@ -7,6 +7,7 @@ import numpy as np
 from tensorweft.errors import DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type, apply
+from tensorweft.graph.sym import product
 
 
 def unpacked_fields(words: Node, bits: int) -> Node:
@@ -18,17 +19,26 @@ def unpacked_fields(words: Node, bits: int) -> Node:
     return build.reshape(build.binary("and", shifted, 2**bits - 1), (rows * count, columns))
 
 
-def dequantized(words: Node, scales: Node, zeros: Node | None = None, *, bits: int) -> Node:
-    """The float32 matrix `(fields - zeros) * scales`. Rows of `scales` and `zeros` each serve a block of rows."""
+def dequantized(x: Node, words: Node, scales: Node, zeros: Node | None = None, *, bits: int) -> Node:
+    """The matrix `(fields - zeros) * scales`, with the dtype and as many rows as `x` needs.
+
+    Each row of `scales` and `zeros` serves a block of rows.
+    """
     fields = build.cast(unpacked_fields(words, bits), dtypes.float32)
     blocks, columns = scales.shape
 
-    def per_block(x: Node) -> Node:
-        return build.cast(build.reshape(x, (blocks, 1, columns)), dtypes.float32)
+    def per_block(values: Node) -> Node:
+        return build.cast(build.reshape(values, (blocks, 1, columns)), dtypes.float32)
 
     grouped = build.reshape(fields, (blocks, fields.shape[0] // blocks, columns))
     centred = build.binary("sub", grouped, per_block(zeros) if zeros else 2 ** (bits - 1))
-    return build.reshape(apply("mul", centred, per_block(scales)), fields.shape)
+    matrix = build.reshape(apply("mul", centred, per_block(scales)), fields.shape)
+    return build.cast(build.narrow(matrix, 0, 0, x.shape[-1]), x.dtype)
+
+
+def times_matrix(x: Node, matrix: Node) -> Node:
+    rows = build.reshape(x, (product(x.shape[:-1]), x.shape[-1]))
+    return build.reshape(apply("matmul", rows, matrix), (*x.shape[:-1], matrix.shape[1]))
 
 
 def _infer_packed_matmul(x: Node, words: Node, *per_block: Node, bits: int) -> Type:
@@ -40,10 +50,7 @@ def _infer_packed_matmul(x: Node, words: Node, *per_block: Node, bits: int) -> T
 
 
 def _packed_matmul(x: Node, *weights: Node, bits: int) -> Node:
-    """`x` times the leading rows of the dequantized weights; the last block may be longer than `x` needs."""
-    matrix = build.cast(build.narrow(dequantized(*weights, bits=bits), 0, 0, x.shape[-1]), x.dtype)
-    rows = build.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
-    return build.reshape(apply("matmul", rows, matrix), (*x.shape[:-1], matrix.shape[1]))
+    return times_matrix(x, dequantized(x, *weights, bits=bits))
 
 
 def _infer_append(past: Node, rows: Node) -> Type:

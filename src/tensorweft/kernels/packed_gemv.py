@@ -15,6 +15,8 @@ from tensorweft.kernels.task import Task
 
 _THREADS = 256
 _LONGEST_STRETCH = 32
+_LOADS_IN_FLIGHT = 8  # more gain less than their longer code costs
+_REDUCTION_BYTES = 20 * _THREADS
 
 
 def _as_is(*index: Dim) -> Index:
@@ -34,6 +36,12 @@ def emit_packed_gemv(task: Task) -> list[Launch]:
     block = int(words.shape[0] * 32 // bits // blocks)
     stretch = math.gcd(block, _LONGEST_STRETCH)
     across = _threads_across(hint(node.size) // 4, task.target.parallelism)
+    down = _THREADS // across
+    stretches = min(
+        -(-int(depth) // (stretch * down)),
+        _LOADS_IN_FLIGHT * 32 // (stretch * bits),
+        (task.target.workgroup_bytes - _REDUCTION_BYTES) // (4 * down * (stretch + 4)),
+    )
 
     kernel.reader("load_x", x, {"m": rows, "k": depth}, _as_is, "k", filled=["k"])
     if epsilon is not None:
@@ -51,8 +59,9 @@ def emit_packed_gemv(task: Task) -> list[Launch]:
         across=across,
         bits=bits,
         stretch=stretch,
+        stretches=stretches,
         stretches_in_block=block // stretch,
-        steps=kernel.size(ceil_div(depth, stretch * _THREADS // across)),
+        steps=kernel.size(ceil_div(depth, stretches * stretch * down)),
         rows=kernel.size(rows),
         depth=kernel.size(depth),
         has_zeros=bool(zeros),

@@ -16,7 +16,7 @@ from tensorweft.graph.node import Node
 from tensorweft.onnx import caches, elements, ports
 from tensorweft.onnx.graph import RANDOM_STATE
 from tensorweft.onnx.layouts import Layout, flatten, unflatten
-from tensorweft.onnx.loading import ModelSource, load
+from tensorweft.onnx.loading import Loaded, ModelSource, load
 from tensorweft.onnx.ports import Input, ValueInfo
 from tensorweft.ops.evaluation import nodes_in
 from tensorweft.runtime import tuning
@@ -26,6 +26,8 @@ from tensorweft.runtime.function import Function
 from tensorweft.runtime.startup import while_device_opens
 from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
+
+Finish = Callable[[Node, Node], Node]
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,13 @@ class ModelMetadata:
 
 
 class InferenceSession:
-    """An ONNX model on the default device, with onnxruntime's methods. Threads may share one.
+    """An ONNX model, with onnxruntime's methods. Threads may share one.
 
     `precision="float16"` lets a float32 model store and multiply its matrices as float16. `autotune=False`
     keeps to the default kernels. onnxruntime's `sess_options`, `providers` and `provider_options` are
-    accepted so that existing calls work, and have no effect.
+    accepted so that existing calls work, and have no effect. `device` is anything that `tw.get_device` takes.
+
+    A pickled session holds the whole model, and starts on the default device of the process that loads it.
     """
 
     def __init__(
@@ -56,12 +60,23 @@ class InferenceSession:
         *,
         precision: Literal["float32", "float16"] = "float32",
         autotune: bool = True,
+        device: Any = None,
     ) -> None:
         if precision not in ("float32", "float16"):
             raise ArgumentError(f"precision must be 'float32' or 'float16', not {precision!r}")
-        self._options = Options(half_precision=precision == "float16", autotune=autotune)
-        (self._model, self._graph, weights), self._device = while_device_opens(lambda: load(path_or_bytes))
-        self._strings = weights.strings
+        self._start(lambda: load(path_or_bytes), precision == "float16", autotune, device)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._model.SerializeToString(), self._files, self._options.half_precision, self._options.autotune
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        model, files, half_precision, autotune = state
+        self._start(lambda: load(model, files), half_precision, autotune, None)
+
+    def _start(self, read: Callable[[], Loaded], half_precision: bool, autotune: bool, device: Any) -> None:
+        self._options = Options(half_precision=half_precision, autotune=autotune)
+        (self._model, self._graph, weights), self._device = while_device_opens(read, device)
+        self._strings, self._files = weights.strings, weights.files
         self._inputs = {value.name: Input(value) for value in self._model.graph.input}
         self._required = {name for name in self._graph.inputs if not self._inputs[name].is_optional}
         self._caches = caches.find_caches(self._model.graph, self._graph)
@@ -76,6 +91,12 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs, or all of them, as NumPy arrays."""
         return self._call(output_names, input_feed, _as_array)
+
+    async def run_async(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+        """`run` in a worker thread, so that the event loop goes on. Leave the feeds unchanged until it ends."""
+        import asyncio  # whoever awaits this has paid for the import already
+
+        return await asyncio.to_thread(self.run, output_names, input_feed)
 
     def run_on_device(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """Like `run`, but the outputs are Tensors that stay on the device, ready to be fed again.
@@ -124,20 +145,28 @@ class InferenceSession:
         outputs = tuple(output_names) if output_names else self._outputs
         grows = deliver is _as_tensor and bool(self._caches)
         with using(self._device), self._strings.extended():
-            arrays, names, layout = self._accepted(feeds, self._inputs_on_device if grows else self._inputs)
-            unpadded = self._counts_tokens and caches.is_all_ones(arrays[names.index(caches.MASK)])
-            key = (outputs, names, layout, grows, unpadded, *[len(array.shape) for array in arrays])
-            function = self._functions.get(key)
-            if function is None:
-                function = self._function(outputs, names, layout, arrays, grows, unpadded)
-                function = self._functions.setdefault(key, function)
-            if self._graph.captures:
-                arrays.append(np.array([self._entropy, next(self._run_numbers) % 2**32], np.uint32))
-            results, result_layout, _ = function(arrays, fetch=deliver is _as_array)
+            function, arrays, _ = self._prepared(outputs, feeds, grows)
+            results, result_layout, _ = function(arrays + self._random_state(), fetch=deliver is _as_array)
             if grows:
                 makers = [self._caches[name].delivered if name in self._caches else deliver for name in outputs]
                 return [make(*result) for make, *result in zip(makers, results, result_layout, strict=True)]
             return unflatten(results, result_layout, deliver)
+
+    def _prepared(
+        self, outputs: tuple[str, ...], feeds: Mapping[str, Any], grows: bool, finish: Finish | None = None
+    ) -> tuple[Function[Layout], list[Array], tuple[str, ...]]:
+        """The function for such feeds, its arguments, and the names of the inputs that they fill."""
+        arrays, names, layout = self._accepted(feeds, self._inputs_on_device if grows else self._inputs)
+        unpadded = self._counts_tokens and caches.is_all_ones(arrays[names.index(caches.MASK)])
+        key = (outputs, names, layout, grows, unpadded, finish, *[len(array.shape) for array in arrays])
+        function = self._functions.get(key)
+        if function is None:
+            function = self._function(outputs, names, layout, arrays, grows, unpadded, finish)
+            function = self._functions.setdefault(key, function)
+        return function, arrays, names
+
+    def _random_state(self) -> list[Array]:
+        return [np.array([self._entropy, next(self._run_numbers) % 2**32], np.uint32)] if self._graph.captures else []
 
     def _accepted(
         self, feeds: Mapping[str, Any], inputs: Mapping[str, Input]
@@ -170,6 +199,7 @@ class InferenceSession:
         arrays: Sequence[Array],
         grows: bool,
         unpadded: bool,
+        finish: Finish | None,
     ) -> Function[Layout]:
         for name in outputs:
             if name not in self._outputs:
@@ -186,12 +216,55 @@ class InferenceSession:
                 fed[caches.MASK] = caches.all_ones(fed[caches.MASK])
             tensors, result_layout = flatten(graph.evaluate(dict.fromkeys(graph.inputs) | fed, outputs))
             results = [node_of(tensor) for tensor in tensors]
-            return caches.with_appends(results, [*map(growing.get, outputs)], fed) if grows else results, result_layout
+            if grows:
+                results = caches.with_appends(results, [*map(growing.get, outputs)], fed)
+            if finish:
+                results[0] = finish(results[0], nodes[len(axes)])
+            return results, result_layout
 
         counts = [len(entry) if isinstance(entry, tuple) else 1 for entry in layout]
         owners = [inputs[name] for name, count in zip(names, counts, strict=True) for _ in range(count)]
         axes = [port.axes(len(array.shape), at) for at, (port, array) in enumerate(zip(owners, arrays, strict=True))]
-        return Function(build, [*axes, [None]], self._options)
+        return Function(build, [*axes, [None], [None]], self._options)
+
+
+class Stepper:
+    """Runs a model again and again on its own results, without the checks and the Tensors of `run_on_device`.
+
+    `carried` maps inputs to the outputs that fill them in the next step. A step's result is `finish` of the output
+    `result` and a vector. Every input must be a tensor, and later feeds must be like those given here.
+    """
+
+    def __init__(
+        self,
+        session: InferenceSession,
+        feeds: Mapping[str, Any],
+        carried: Mapping[str, str],
+        result: str,
+        finish: Finish,
+    ) -> None:
+        self._session = session
+        with using(session._device):
+            outputs = (result, *carried.values())
+            self._function, self._arrays, names = session._prepared(outputs, feeds, bool(session._caches), finish)
+        self._places = {name: at for at, name in enumerate(names)}
+        self._carried = [(self._places[name], session._caches.get(output)) for name, output in carried.items()]
+
+    def step(self, feeds: Mapping[str, Array], vector: Array) -> Array:
+        for name, feed in feeds.items():
+            self._arrays[self._places[name]] = feed
+        with using(self._session._device):
+            result, *carried = self._function([*self._arrays, vector, *self._session._random_state()]).arrays
+        for (at, _), array in zip(self._carried, carried, strict=True):
+            self._arrays[at] = array
+        return result
+
+    def carried(self) -> list[Tensor]:
+        """As `run_on_device` would have given them."""
+        return [
+            cache.delivered(self._arrays[at], 0) if cache else Tensor(leaf(self._arrays[at]))
+            for at, cache in self._carried
+        ]
 
 
 def _as_array(result: Any, element: int) -> Any:

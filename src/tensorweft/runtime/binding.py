@@ -13,6 +13,7 @@ from tensorweft.gpu.device import MAX_WORKGROUPS, Gpu
 from tensorweft.gpu.pipelines import Pipeline
 from tensorweft.gpu.pool import Storage
 from tensorweft.gpu.raw import COPY_DST, UNIFORM, Commands, Dispatch
+from tensorweft.gpu.sharing import BorrowedStorage
 from tensorweft.graph.expressions import Sizes, evaluator
 from tensorweft.graph.sym import Dim, Sym, key_of
 from tensorweft.runtime import growth, profiling
@@ -70,6 +71,7 @@ class Binder:
         self._inputs = [(at, slot.position) for at, slot in enumerate(plan.slots) if slot.kind == "input"]
         self._made = [at for at, slot in enumerate(plan.slots) if slot.sizes]
         self._varying = [at for at, _ in self._inputs] + self._made + [-1] * bool(plan.messages)
+        self._varying += [at for at, fixed in enumerate(self._fixed) if isinstance(fixed, BorrowedStorage)]
         self._extensions = [(at, slot.position) for at, slot in enumerate(plan.slots) if slot.kind == "extension"]
         self._made = [at for at in self._made if plan.slots[at].kind != "extension"]
 
@@ -82,6 +84,7 @@ class Binder:
         self._slot_sizes = [[number(size) for size in plan.slots[at].sizes] for at in self._made]
         self._extension_sizes = [number(plan.slots[at].sizes[0]) for at, _ in self._extensions]
         self._output_shapes = [[number(size) for size in output.shape] for output in plan.outputs]
+        self._flops = number(sum(launch.flops for launch in plan.launches))
         blocks = [-(-max(len(launch.uniforms), 1) // _UNIFORM_WORDS) * _UNIFORM_WORDS for launch in plan.launches]
         self._block_starts = [0, *itertools.accumulate(blocks)]
         self._uniform_sources = np.zeros(self._block_starts[-1], np.intp)
@@ -92,13 +95,22 @@ class Binder:
         self._uniforms = gpu.raw.buffer(4 * max(self._block_starts[-1], 4), UNIFORM | COPY_DST)
 
         self.shapes: list[tuple[int, ...]] = []
-        self._sizes: Sizes | None = None
-        self._values: list[int] | None = None
-        self._room = [0] * len(plan.slots)
+        self.flops = 0
+        self.forget_sizes()
         self._symbolic_counts = {at: 0 for at in self._group_counts if isinstance(expressions[at], Sym)}
         self._grids: list[tuple[int, int]] = []
         self.forget_buffers()
         gpu.holders.add(self)
+
+    def forget_sizes(self) -> None:
+        """After a fault: the uniforms may be half updated, and the room kept may be what did not fit."""
+        self._sizes: Sizes | None = None
+        self._values: list[int] | None = None
+        self._room = [0] * len(self._plan.slots)
+
+    def set_first_group(self, launch: int, group: int) -> None:
+        word = self._block_starts[launch] + len(self._plan.launches[launch].uniforms) - 1
+        self._gpu.raw.write(self._uniforms, 4 * word, np.array([group], np.uint32))
 
     def forget_buffers(self) -> None:
         self._bound: dict[tuple[int, ...], Bound] = {}
@@ -137,13 +149,14 @@ class Binder:
 
     def _extend(self, inputs: Sequence[Array], storages: list[Any]) -> None:
         assert self._values is not None
-        being_read, moved = {storages[at] for at, _ in self._inputs}, False
+        being_read, outgrown = {storages[at] for at, _ in self._inputs}, False
         for (at, position), number in zip(self._extensions, self._extension_sizes, strict=True):
             past, size = inputs[position], self._values[number]
             storages[at] = growth.extended_in_place(self._gpu, past, size, being_read)
             if storages[at] is None:
-                storages[at], moved = growth.extended_copy(self._gpu, past, size), True
-        if moved:
+                storages[at] = growth.extended_copy(self._gpu, past, size)
+                outgrown |= not storages[at].reusable
+        if outgrown:
             self.forget_buffers()  # or bind groups would keep every outgrown buffer alive
 
     def _resize(self, sizes: Sizes) -> None:
@@ -159,7 +172,7 @@ class Binder:
                 words = np.array([value & 0xFFFFFFFF for value in values], np.uint32)
                 self._gpu.raw.write(self._uniforms, 0, words[self._uniform_sources])
             self.shapes = [tuple([values[at] for at in shape]) for shape in self._output_shapes]
-            self._values = values
+            self._values, self.flops = values, values[self._flops]
         self._sizes = dict(sizes)
 
     def _bind_all(self, storages: Sequence[Storage]) -> list[Any]:

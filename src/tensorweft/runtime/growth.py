@@ -14,7 +14,7 @@ from tensorweft.gpu.pool import Storage
 from tensorweft.gpu.raw import Copy
 from tensorweft.runtime.arrays import Array, DeviceArray, to_device
 
-_SPARE_ROWS, _SPARE_SHARE = 256, 8
+_SPARE_ROWS, _SPARE_SHARE = 256, 16
 _MOST_SPARE_BYTES = 16 << 20  # unless the share is more
 
 
@@ -37,9 +37,10 @@ def extended_copy(gpu: Gpu, past: Array, size: int) -> Storage:
     """New storage that starts with `past`, and has room to spare."""
     row = math.prod(past.shape[1:]) * past.dtype.itemsize
     capacity = size + max(size // _SPARE_SHARE, min(_SPARE_ROWS * row, _MOST_SPARE_BYTES))
-    # The pool would keep every size that a cache has outgrown.
-    storage = gpu.pool.allocate(capacity, reusable=False)
-    storage.filled, storage.capacity = size, capacity
+    # The pool would keep every size that a cache passes through as it grows.
+    outgrown = isinstance(past, DeviceArray) and 0 < past.storage.capacity < size
+    storage = gpu.pool.allocate(capacity, reusable=not outgrown)
+    storage.filled, storage.capacity = size, sum(buffer.size for buffer in storage.buffers)
     if not isinstance(past, DeviceArray):
         gpu.transfers.upload(storage, past)
         return storage
