@@ -26,32 +26,32 @@ def lower_scatter(node: Node) -> Node | None:
     else:
         # No atomic is wider than 32 bits, so updates are sorted by cell, and each cell's run is combined.
         with labelled(node.label or node.op):
-            numbers = build.reshape(apply("gather", _numbered(cells), *indices, mode=mode), [product(places)])
+            numbers = build.reshape(apply("gather", numbered(cells), *indices, mode=mode), [product(places)])
         order = apply("argsort", numbers, descending=False)
         numbers = apply("keep", apply("gather", numbers, order, mode="clip"))
-        rows = _running_totals(apply("gather", rows, order, mode="clip"), numbers, combine)
-        last = _last_visits((product(cells),), numbers.shape, [_less_one(numbers)], "zero")
+        rows = running_totals(apply("gather", rows, order, mode="clip"), numbers, combine)
+        last = _last_visits((product(cells),), numbers.shape, [less_one(numbers)], "zero")
     last = build.reshape(last, cells)
-    arriving = apply("gather", rows, _less_one(last), mode="clip")
+    arriving = apply("gather", rows, less_one(last), mode="clip")
     untouched = build.reshape(build.binary("eq", last, 0), cells + (1,) * len(row_shape))
     return apply("where", untouched, target, arriving if combine == "set" else apply(combine, target, arriving))
 
 
-def _numbered(shape: Shape) -> Node:
+def numbered(shape: Shape) -> Node:
     """Counted from 1, so that 0 can stand for none."""
     return build.reshape(build.cast(build.binary("add", apply("iota", size=product(shape)), 1), dtypes.uint32), shape)
 
 
-def _less_one(numbers: Node) -> Node:
+def less_one(numbers: Node) -> Node:
     return build.binary("sub", build.cast(numbers, dtypes.int32), 1)
 
 
 def _last_visits(cells: Shape, places: Shape, indices: list[Node], mode: str) -> Node:
     """For each cell the number of the last update that addresses it, so that no result depends on a race."""
-    return apply("scatter", build.full(cells, 0, dtypes.uint32), _numbered(places), *indices, combine="max", mode=mode)
+    return apply("scatter", build.full(cells, 0, dtypes.uint32), numbered(places), *indices, combine="max", mode=mode)
 
 
-def _running_totals(rows: Node, runs: Node, combine: str) -> Node:
+def running_totals(rows: Node, runs: Node, combine: str) -> Node:
     """Each row combined with the earlier ones that have the same entry in `runs`, doubling the reach each step."""
     positions = apply("iota", size=runs.size)
     for step in range(power_of_two_bound(runs.size).bit_length() - 1):

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
 
 class Body:
-    def __init__(self, kernel: Kernel, wide: bool = False) -> None:
+    def __init__(self, kernel: Kernel, wide: bool = False, prefix: str = "v") -> None:
         self.wide = wide
+        self._prefix = prefix
         self.lines: list[str] = []
         self._kernel = kernel
         self._names: dict[str, str] = {}
@@ -39,7 +40,7 @@ class Body:
         if expression in self._defined:
             return expression
         if expression not in self._names:
-            self._names[expression] = f"v{len(self._names)}"
+            self._names[expression] = f"{self._prefix}{len(self._names)}"
             self._defined.add(self._names[expression])
             self.lines.append(f"let {self._names[expression]} = {expression};")
         return self._names[expression]

@@ -41,5 +41,6 @@ FAMILIES: dict[str, Callable[[Task], list[Launch]]] = {
 # These store each element once, through `Kernel.writer`, so the steps that follow them can join their task.
 TAKE_EPILOGUES = {"argsort", "attention", "custom", "gemm", "normalize", "reduce", "scan", "short_fft", "softmax"}
 TAKE_EPILOGUES |= {"direct_conv", "packed_gemv"}
+TAKE_EPILOGUES |= {"conv", "matmul"}  # only the texture back end leaves these unlowered
 # How many bindings these need for passing data between their launches.
 SCRATCH_BINDINGS = {"argsort": 2, "scan": 1}

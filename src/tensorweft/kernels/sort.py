@@ -31,7 +31,7 @@ class _Entries(NamedTuple):
 
 
 def emit_argsort(task: Task) -> list[Launch]:
-    node, keys = task.node, _keys(task.node.inputs[0], task.node.attrs["descending"])
+    node, keys = task.node, sort_keys(task.node.inputs[0], task.node.attrs["descending"])
     entries, result = _Entries(keys, None, keys.shape[-1]), _Entries(None, None, node.shape[-1])
     bound, kept = power_of_two_bound(entries.length), power_of_two_bound(result.length)
     tile = _TILE_WORDS * 4 // keys.dtype.itemsize
@@ -56,7 +56,7 @@ def emit_argsort(task: Task) -> list[Launch]:
     return [*launches, _merge(task, runs, result, tile)]
 
 
-def _keys(x: Node, descending: bool) -> Node:
+def sort_keys(x: Node, descending: bool) -> Node:
     """Unsigned integers in the wanted order, with one key for both zeros and the largest for NaN."""
     unsigned = dtypes.uint64 if x.dtype.itemsize == 8 else dtypes.uint32
     top_bit = build.number(1 << (8 * unsigned.itemsize - 1), unsigned)

@@ -1,0 +1,1 @@
+"""A device that keeps tensors in textures and computes in fragment shaders."""
