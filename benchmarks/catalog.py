@@ -92,6 +92,8 @@ BERT = Architecture("bert", "BertModel", Tokens())
 VIT = Architecture("vit", "ViTForImageClassification", Images(), _IMAGENET)
 CONVNEXT = Architecture("convnext", "ConvNextForImageClassification", Images(200), _IMAGENET)
 REGNET = Architecture("regnet", "RegNetForImageClassification", Images(187), _IMAGENET)
+SEGFORMER = Architecture("segformer", "SegformerForSemanticSegmentation", Images(300), {"num_labels": 19})
+POOLFORMER = Architecture("poolformer", "PoolFormerForImageClassification", Images(211), _IMAGENET)
 SWIN = Architecture("swin", "SwinForImageClassification", Images(), _IMAGENET)
 DISTILBERT = Architecture("distilbert", "DistilBertModel", Tokens())
 TINY_BERT = Architecture(
@@ -112,9 +114,13 @@ SUITES = {
         Case("ViT-B/16 b1", VIT, {"batch": 1}),
     ],
     # Other architectures at odd sizes. Nothing is tuned on these: they show whether the speed carries over.
-    "further": [
+    "grouped": [
         Case("ConvNeXt-T 200² b3", CONVNEXT, {"batch": 3}),
         Case("RegNetY-4GF 187² b5", REGNET, {"batch": 5}),
+    ],
+    "further": [
+        Case("SegFormer-B0 300² b3", SEGFORMER, {"batch": 3}),
+        Case("PoolFormer-S12 211² b5", POOLFORMER, {"batch": 5}),
         Case("Swin-T b3", SWIN, {"batch": 3}),
         Case("DistilBERT 3×77", DISTILBERT, {"batch": 3, "length": 77}),
     ],
