@@ -129,7 +129,7 @@ def to_words(value: str, dtype: DType) -> list[str]:
         return [f"bits_of_f16({value})"]
     if dtype.itemsize <= 4:
         return [f"(bitcast<u32>({value}) & {(1 << 8 * dtype.itemsize) - 1}u)"]
-    pair = f"words_of_f64({value})" if dtype.kind == "f" else value
+    pair = {"f": f"words_of_f64({value})", "c": f"bitcast<vec2<u32>>({value})"}.get(dtype.kind, value)
     return [f"{pair}.x", f"{pair}.y"]
 
 
