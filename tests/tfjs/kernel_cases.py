@@ -141,7 +141,7 @@ OTHERS = [
     *each("ScatterNd", {"indices": i32([[3], [0], [3]]), "updates": X}, shape=[4, 5]),
     *each("TensorScatterUpdate", {"tensor": X, "indices": i32([[2, 1], [0, 4]]), "updates": f32([7, 8])}),
     *each("Concat", [WORDS, WORDS[:2]], axis=0),
-    *each("Equal", {"a": WORDS, "b": strings(",")}),
+    *each("Equal Less GreaterEqual", {"a": WORDS, "b": strings("a b,c")}),
     *each(
         "FusedConv2D",
         {"x": floats(2, 3, 7, 6), "filter": FILTER, "bias": floats(4), "preluActivationWeights": floats(4, seed=1)},

@@ -6,3 +6,7 @@ from tensorweft.tfjs.model import Model, load_model
 from tensorweft.tfjs.ports import Port
 
 __all__ = ["Model", "Port", "kernel_names", "load_model", "register_layer", "run_kernel"]
+
+
+def __dir__() -> list[str]:
+    return __all__

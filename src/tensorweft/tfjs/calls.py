@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tensorweft.errors import Error
+from tensorweft.graph import limits
 from tensorweft.graph.node import labelled
+from tensorweft.tensor.core import Tensor
 
 Implementation = Callable[..., Any]
 _Decorated = TypeVar("_Decorated", bound=Implementation)
 # What Python raises when a function meets inputs or settings that break its contract.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class Table(dict[str, Implementation]):
@@ -43,8 +45,12 @@ def named(function: Implementation, settings: Mapping[str, Any]) -> dict[str, An
 
 
 def call(function: Implementation, inputs: Sequence[Any], settings: Mapping[str, Any]) -> list[Any]:
-    results = function(*inputs, **named(function, settings))
-    return list(results) if isinstance(results, tuple | list) else [results]
+    found = function(*inputs, **named(function, settings))
+    results = list(found) if isinstance(found, tuple | list) else [found]
+    for result in results:
+        if isinstance(result, Tensor):
+            limits.check_shape("its result", result.shape, limits.MAX_COMPUTED_ELEMENTS)
+    return results
 
 
 @contextmanager

@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from tensorweft.errors import Error, MissingFileError, ModelError, UnsupportedError
+from tensorweft.graph import limits
 from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
+from tensorweft.runtime.model_files import file_beside
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs import elements
 from tensorweft.tfjs.calls import MALFORMED
@@ -39,6 +41,7 @@ class ModelFile:
         self.topology: Json = self.content["modelTopology"]
         # Older files have no "format" field.
         self.is_graph = "node" in self.topology
+        self._data: list[tuple[bytes, Path]] | None = None
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -55,23 +58,30 @@ class ModelFile:
         return self.content.get("weightsManifest") or []
 
     def weights(self) -> dict[str, Node]:
+        """They are views of the shards where they can be. Those are read once, and travel with a pickled file."""
+        if self._data is None:
+            names = [name for group in self.groups for name in group["paths"]]
+            if len(set(map(os.path.normpath, names))) < len(names):
+                raise ModelError(f"{self.path} lists a shard twice")
+            self._data = [self._joined(group["paths"]) for group in self.groups]
         found = {}
-        for group in self.groups:
-            shards = [self._shard(name) for name in group["paths"]]
-            data, start = memoryview(b"".join(shards)), 0
+        for group, (joined, culprit) in zip(self.groups, self._data, strict=True):
+            data, start = memoryview(joined), 0
             for entry in group["weights"]:
                 array, length = _decoded(entry, data[start:])
                 if array is None:
-                    culprit = self._shortest(group["paths"], shards)
                     raise ModelError(f"the shard {culprit} is too short: the data ends within weight {entry['name']!r}")
                 found[entry["name"]], start = constant(array.reshape(entry["shape"])), start + length
         return found
 
+    def _joined(self, names: list[str]) -> tuple[bytes, Path]:
+        shards = list(map(self._shard, names))
+        return b"".join(shards), self._shortest(names, shards)
+
     def _shard(self, name: str) -> bytes:
-        if Path(name).is_absolute() or ".." in Path(name).parts:
-            raise ModelError(f"the shard {name!r} lies outside the model's folder")
+        file = file_beside(self.path, name, "shard")
         try:
-            return (self.path.parent / name).read_bytes()
+            return file.read_bytes()
         except OSError as error:
             raise MissingFileError(f"cannot read the shard {self.path.parent / name}: {error.strerror}") from None
 
@@ -104,6 +114,7 @@ def _decoded(entry: Json, data: memoryview) -> tuple[HostArray | None, int]:
     """The elements of the weight at the start of `data`, or None if they are not all there, and their bytes."""
     if not all(isinstance(size, int) and size >= 0 for size in entry["shape"]):
         raise ModelError(f"weight {entry['name']!r} has the impossible shape {entry['shape']}")
+    limits.check_shape(f"weight {entry['name']!r}", entry["shape"])
     count = math.prod(entry["shape"])
     if entry["dtype"] == "string":
         return _strings(count, data)
@@ -115,7 +126,7 @@ def _decoded(entry: Json, data: memoryview) -> tuple[HostArray | None, int]:
     if "quantization" in entry and stored.kind == "u":
         values = values * float(entry["quantization"]["scale"]) + float(entry["quantization"]["min"])
         values = np.floor(values + 0.5) if dtype.kind == "i" else values
-    return values.astype(dtype), length
+    return np.require(values, dtype, "A"), length
 
 
 def _strings(count: int, data: memoryview) -> tuple[HostArray | None, int]:

@@ -15,6 +15,7 @@ from tensorweft.ops.evaluation import nodes_in
 from tensorweft.runtime.arrays import Array, leaf, to_host
 from tensorweft.runtime.devices import default_device, using
 from tensorweft.runtime.function import Function
+from tensorweft.runtime.selection import use_device
 from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.strings import StringTable, current_strings
@@ -33,21 +34,29 @@ def network_of(file: ModelFile) -> Network:
         return GraphNetwork(file.content) if file.is_graph else LayersNetwork(file.topology)
 
 
-def load_model(path: str | os.PathLike[str], *, precision: Precision = "float32", autotune: bool = True) -> Model:
-    """The graph or layers model in a `model.json` or its folder, on the default device.
+def load_model(
+    path: str | os.PathLike[str], *, precision: Precision = "float32", autotune: bool = True, device: Any = None
+) -> Model:
+    """The graph or layers model in a `model.json` or its folder.
 
     `precision="float16"` lets it store and multiply its matrices as float16. `autotune=False` keeps to the
-    default kernels.
+    default kernels. `device` is anything that `tw.get_device` takes.
     """
     if precision not in ("float32", "float16"):
         raise ArgumentError(f"precision must be 'float32' or 'float16', not {precision!r}")
-    return Model(ModelFile(path), Options(half_precision=precision == "float16", autotune=autotune))
+    file = ModelFile(path)
+    with use_device(device):
+        return Model(file, Options(half_precision=precision == "float16", autotune=autotune))
 
 
 class Model:
-    """A TF.js model; `load_model` makes one. Threads may share it unless it has stateful layers."""
+    """A TF.js model; `load_model` makes one. Threads may share it unless it has stateful layers.
+
+    A pickled model holds its weights and states, and starts on the default device of the process that loads it.
+    """
 
     def __init__(self, file: ModelFile, options: Options) -> None:
+        self._file = file
         self._network, self._options, self._device = network_of(file), options, default_device()
         with file.reading(), StringTable().extended():
             self._network.load(file.weights())
@@ -55,6 +64,10 @@ class Model:
         self._default_outputs = tuple(port.name for port in self._network.outputs)
         self._functions: dict[Hashable, Function[MemoryKeys]] = {}
         self._memory: dict[tuple[str, int], Array] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        memory = dict(zip(self._memory, to_host(list(self._memory.values())), strict=True))
+        return Model, (self._file, self._options), {"_memory": memory}
 
     @property
     def inputs(self) -> list[Port]:
@@ -76,6 +89,12 @@ class Model:
         if self._network.output_keys:
             return dict(zip(self._network.output_keys, results, strict=False))
         return results[0] if len(results) == 1 else results
+
+    async def predict_async(self, inputs: Any) -> Any:
+        """`predict` in a worker thread, so that the event loop goes on. Leave the inputs unchanged until it ends."""
+        import asyncio  # whoever awaits this has paid for the import already
+
+        return await asyncio.to_thread(self.predict, inputs)
 
     def execute(self, inputs: Any, outputs: str | Sequence[str] | None = None, *, on_device: bool = False) -> Any:
         """Like `predict`, but fetches the named nodes or layers. A dict may also feed those inside a graph model."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from tensorweft import ops
 from tensorweft.errors import ArgumentError, ModelError, UnsupportedError
+from tensorweft.graph import limits
 from tensorweft.graph.node import Node
 from tensorweft.tfjs.calls import blaming, call
 from tensorweft.tfjs.files import tensor_of
@@ -29,7 +30,7 @@ class Context:
     resources: dict[str, Any]
 
 
-@dataclass
+@dataclass(eq=False)
 class Subgraph:
     """A function from some of a graph's values to others."""
 
@@ -88,17 +89,16 @@ class Subgraph:
         return source == self.inputs[position]
 
     def check_support(self) -> None:
-        unknown = {step.op: step.name for step in self._reachable(()) if step.op not in OPERATORS}
+        unknown: dict[str, str] = {}
+
+        def contents(body: Subgraph) -> tuple[int, list[Subgraph]]:
+            steps = body.needed()
+            unknown.update({step.op: step.name for step in steps if step.op not in OPERATORS})
+            return len(steps), [function for step in steps for function in body._functions(step).values()]
+
+        limits.check_structure(self, contents)
         if listed := [f"{op} (node {name!r})" for op, name in unknown.items() if op not in _BUILT_IN]:
             raise UnsupportedError(f"the model uses operators that are not supported: {', '.join(listed)}")
-
-    def _reachable(self, callers: Collection[int]) -> Iterator[Step]:
-        if id(self) in callers:
-            raise UnsupportedError("the model has a function that calls itself")
-        for step in self.needed():
-            yield step
-            for function in self._functions(step).values():
-                yield from function._reachable({*callers, id(self)})
 
     def _functions(self, step: Step) -> dict[str, Subgraph]:
         found = {key: value for key, value in step.attrs.items() if isinstance(value, Subgraph)}

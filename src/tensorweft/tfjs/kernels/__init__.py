@@ -29,9 +29,10 @@ from tensorweft.tfjs.kernels import (  # noqa: F401  (they fill the table)
 from tensorweft.tfjs.kernels.registry import KERNELS
 
 _TAKE_STRINGS = """
-    Cast Concat Equal ExpandDims GatherNd GatherV2 Identity NotEqual Pack RaggedGather RaggedTensorToTensor Reshape
-    Reverse Select Slice SparseFillEmptyRows SparseToDense SplitV StaticRegexReplace StridedSlice StringNGrams
-    StringSplit StringToHashBucketFast TensorScatterUpdate Tile Transpose Unique Unpack ZerosLike
+    Cast Concat Equal ExpandDims GatherNd GatherV2 Greater GreaterEqual Identity Less LessEqual NotEqual Pack
+    RaggedGather RaggedTensorToTensor Reshape Reverse Select Slice SparseFillEmptyRows SparseToDense SplitV
+    StaticRegexReplace StridedSlice StringNGrams StringSplit StringToHashBucketFast TensorScatterUpdate Tile
+    Transpose Unique Unpack ZerosLike
 """
 
 

@@ -14,6 +14,7 @@ from tensorweft.tensor.elementwise import operate
 from tensorweft.tfjs import elements
 from tensorweft.tfjs.calls import Implementation
 from tensorweft.tfjs.kernels.registry import KERNELS, kernel
+from tensorweft.tfjs.kernels.text import comparable
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": ops.abs,
@@ -63,10 +64,10 @@ BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Atan2": ops.atan2,
     "BitwiseAnd": ops.bitwise_and,
     "Equal": ops.equal,
-    "Greater": ops.greater,
-    "GreaterEqual": ops.greater_equal,
-    "Less": ops.less,
-    "LessEqual": ops.less_equal,
+    "Greater": lambda a, b: ops.greater(*comparable(a, b)),
+    "GreaterEqual": lambda a, b: ops.greater_equal(*comparable(a, b)),
+    "Less": lambda a, b: ops.less(*comparable(a, b)),
+    "LessEqual": lambda a, b: ops.less_equal(*comparable(a, b)),
     "LogicalAnd": ops.logical_and,
     "LogicalOr": ops.logical_or,
     "Maximum": ops.maximum,

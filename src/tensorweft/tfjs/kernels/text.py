@@ -29,6 +29,16 @@ def _on_host(name: str, function: Callable[..., Sequence[HostArray]], *inputs: T
     return call_on_host(name, translated, inputs)
 
 
+def comparable(a: Tensor, b: Tensor) -> list[Tensor]:
+    """Strings as integers that are in the same order; numbers as they are."""
+
+    def ranks(*arrays: HostArray) -> list[HostArray]:
+        rank = {text: at for at, text in enumerate(sorted({text for array in arrays for text in array.flat}))}
+        return [np.array([rank[text] for text in array.flat], np.int32).reshape(array.shape) for array in arrays]
+
+    return _on_host("string order", ranks, a, b) if a.dtype == elements.STRING else [a, b]
+
+
 def _javascript_replacement(rewrite: str, match: re.Match[str]) -> str:
     """`rewrite` with JavaScript's `$` patterns filled in."""
 

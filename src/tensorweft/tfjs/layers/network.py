@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweft.errors import ArgumentError, ModelError, UnsupportedError
+from tensorweft.graph import limits
 from tensorweft.graph.node import Node
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs import elements
@@ -133,8 +134,22 @@ def _kinds(spec: Json) -> Iterator[tuple[str, str]]:
     """The class and name of each layer in `spec`."""
     if spec["class_name"] not in (*_MODELS, "InputLayer"):
         yield spec["class_name"], _config(spec).get("name", "")
-    for inner in _listed(spec) if spec["class_name"] in _MODELS else chain(*_parts(spec).values()):
+    for inner in _inside(spec):
         yield from _kinds(inner)
+
+
+def _inside(spec: Json) -> list[Json]:
+    return _listed(spec) if spec["class_name"] in _MODELS else list(chain(*_parts(spec).values()))
+
+
+@dataclass(eq=False)
+class _Nest:
+    spec: Json
+
+    def contents(self) -> tuple[int, list[_Nest]]:
+        """A nested model counts once for each of its uses."""
+        nests = [_Nest(inner) for inner in _inside(self.spec)]
+        return 1, [nest for nest in nests for _ in nest.spec.get("inbound_nodes") or [None]]
 
 
 def _function(kind: str) -> Implementation | None:
@@ -179,6 +194,7 @@ class LayersNetwork:
         self._model = topology.get("model_config") or topology
         if self._model["class_name"] not in _MODELS:
             raise UnsupportedError(f"a model must be Sequential or Functional, not {self._model['class_name']}")
+        limits.check_structure(_Nest(self._model), _Nest.contents)
         self._wiring = wiring = _wiring(self._model)
         self._layers: dict[str, Layer] = {}
         self._sources = {result.use.layer: result for result in wiring.inputs}
