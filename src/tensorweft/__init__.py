@@ -3,13 +3,27 @@
 import importlib as _importlib
 import typing as _typing
 
+from tensorweft import fft, image, linalg, nn, random
 from tensorweft import ops as _ops
-from tensorweft.errors import Error
+from tensorweft.errors import (
+    ArgumentError,
+    AxisError,
+    DeviceError,
+    DTypeError,
+    Error,
+    MissingFileError,
+    ModelError,
+    OutOfMemoryError,
+    OutOfRangeError,
+    ShapeError,
+    UnsupportedError,
+)
 from tensorweft.ops import *  # noqa: F403
-from tensorweft.ops import image, nn, random
 from tensorweft.ops.custom import custom_kernel
-from tensorweft.runtime.devices import Device, default_device, memory, stats
-from tensorweft.runtime.profiling import profile
+from tensorweft.ops.sharing import from_wgpu, to_wgpu
+from tensorweft.runtime.devices import Device, Memory, Stats, default_device, memory, stats
+from tensorweft.runtime.profiling import Profile, profile
+from tensorweft.runtime.selection import AdapterInfo, adapters, get_device, use_device
 from tensorweft.tensor.core import API_VERSIONS as _API_VERSIONS
 from tensorweft.tensor.core import Tensor
 from tensorweft.transforms.grad import grad, stop_gradient, value_and_grad
@@ -19,8 +33,12 @@ from tensorweft.version import VERSION as _VERSION
 
 __version__ = _VERSION
 __array_api_version__ = _API_VERSIONS[-1]
-__all__ = ["Device", "Error", "Tensor", "default_device", "image", "memory", "nn", "profile", "stats"]
-__all__ += ["custom_kernel", "grad", "jit", "random", "stop_gradient", "tree_map", "value_and_grad"]
+__all__ = ["Tensor", "fft", "from_wgpu", "image", "linalg", "nn", "random", "to_wgpu"]
+__all__ += ["AdapterInfo", "Device", "adapters", "default_device", "get_device", "use_device"]
+__all__ += ["Memory", "Profile", "Stats", "memory", "profile", "stats"]
+__all__ += ["ArgumentError", "AxisError", "DTypeError", "DeviceError", "Error", "MissingFileError", "ModelError"]
+__all__ += ["OutOfMemoryError", "OutOfRangeError", "ShapeError", "UnsupportedError"]
+__all__ += ["custom_kernel", "grad", "jit", "stop_gradient", "tree_map", "value_and_grad"]
 __all__ += _ops.__all__
 
 # These load on first use, which keeps `import tensorweft` quick.

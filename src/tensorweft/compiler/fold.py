@@ -10,6 +10,7 @@ from tensorweft.graph.node import Node, apply, attribute_key
 from tensorweft.graph.sym import Sym
 
 _SMALL_BYTES = 1 << 10
+_MOST_STEPS = 128
 _NEVER = ("broadcast", "windows", "keep", "gemm", "direct_conv", "short_fft", "custom")
 
 
@@ -38,6 +39,10 @@ def fold(node: Node) -> Node | None:
     given = [_bytes(source) for source in node.inputs]
     if not small and (node.op == "reshape" or _bytes(node) > (sum(given) if node.op == "concat" else max(given))):
         return None
+    # A long chain would overflow the stack, and one that reads each link twice would never end.
+    steps = 1 + sum(data.steps for data in constants)
+    if not small and (steps > _MOST_STEPS or _bytes(node) > sum(dict(zip(constants, given, strict=True)).values())):
+        return None
     shapes = [source.shape for source in node.inputs]
     step = Node(node.op, (), node.attrs, node.shape, node.dtype)
 
@@ -47,6 +52,8 @@ def fold(node: Node) -> Node | None:
     data = derived((node.op, attribute_key(tuple(node.attrs.values())), *constants, *shapes), recipe)
     if small:
         data.array()  # now, while the recipes behind it are one step deep
+    else:
+        data.steps = steps
     return Node("const", (), {}, node.shape, node.dtype, data)
 
 

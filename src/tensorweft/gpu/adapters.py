@@ -11,10 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tensorweft.errors import DeviceError
+from tensorweft.gpu import forks
 from tensorweft.gpu.target import MatrixUnit
 
 DriverName = Literal["wgpu", "dawn"]
+_PACKAGES: dict[DriverName, str] = {"wgpu": "wgpu.backends.wgpu_native", "dawn": "wgpudawn.backends.dawn"}
 _KINDS = {"DiscreteGPU": "discrete", "IntegratedGPU": "integrated", "VirtualGPU": "virtual", "CPU": "software"}
+_OPENGL_BACKEND = 1 << 1
 _PREFERENCE = ["discrete", "integrated", "virtual", "unknown", "software"]
 _DAWN_TOGGLES = ["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
 # Kernels keep their own indices in range and write before they read.
@@ -47,8 +50,7 @@ _consumed: set[Adapter] = set()
 
 
 def native_module(driver: DriverName, name: str) -> Any:
-    package = {"wgpu": "wgpu.backends.wgpu_native", "dawn": "wgpudawn.backends.dawn"}[driver]
-    return importlib.import_module(f"{package}.{name}")
+    return importlib.import_module(f"{_PACKAGES[driver]}.{name}")
 
 
 def _handles(driver: DriverName) -> list[Any]:
@@ -68,8 +70,24 @@ def _matrix_unit(handle: Any) -> MatrixUnit | None:
     return max(units, key=lambda unit: unit.m * unit.n * unit.k, default=None)
 
 
+def _described(handle: Any, driver: DriverName, position: int, unit: MatrixUnit | None) -> Adapter:
+    info = handle.info
+    kind = _KINDS.get(info["adapter_type"], "unknown")
+    return Adapter(info["device"], kind, info["backend_type"], driver, info["description"], unit, position, handle)
+
+
+def adapter_behind(device: object) -> Adapter | None:
+    """The adapter of a device that the caller has opened, or None if this is no such device."""
+    for driver, package in _PACKAGES.items():
+        if type(device).__module__.startswith(package) and isinstance(device, native_module(driver, "_api").GPUDevice):
+            forks.before_driver_starts()
+            return _described(device.adapter, driver, 0, None)
+    return None
+
+
 @functools.cache
 def _adapters_of(driver: DriverName) -> list[Adapter]:
+    forks.before_driver_starts()
     if "XDG_RUNTIME_DIR" not in os.environ:
         os.environ.setdefault("NODEVICE_SELECT", "1")  # silences a complaint from Mesa's device-select layer
     if driver == "dawn":
@@ -79,20 +97,26 @@ def _adapters_of(driver: DriverName) -> list[Adapter]:
         with contextlib.suppress(RuntimeError):  # another library has made the instance already
             native_module(driver, "extras").set_instance_extras(backends=["Primary"])  # OpenGL is slow to start
     adapters = [
-        Adapter(
-            handle.info["device"],
-            _KINDS.get(handle.info["adapter_type"], "unknown"),
-            handle.info["backend_type"],
-            driver,
-            handle.info["description"],
-            _matrix_unit(handle) if driver == "dawn" else None,
-            position,
-            handle,
-        )
+        _described(handle, driver, position, _matrix_unit(handle) if driver == "dawn" else None)
         for position, handle in enumerate(_handles(driver))
         if handle.info["backend_type"] != "Null"
     ]
     return sorted(adapters, key=lambda adapter: (adapter.backend == "OpenGL", _PREFERENCE.index(adapter.kind)))
+
+
+@functools.cache
+def opengl_adapters() -> list[Adapter]:
+    """They come from an instance of their own, so only a process that asks for them waits for OpenGL to start."""
+    forks.before_driver_starts()
+    api = native_module("wgpu", "_api")
+    ffi, lib = api.ffi, api.lib
+    fields = {"chain": {"sType": lib.WGPUSType_InstanceExtras}, "backends": _OPENGL_BACKEND}
+    extras = ffi.new("WGPUInstanceExtras *", fields)
+    descriptor = ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.cast("WGPUChainedStruct *", extras)})
+    instance = lib.wgpuCreateInstance(descriptor)
+    found = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, ffi.NULL))
+    lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, found)
+    return [_described(api.GPU()._create_adapter(handle), "wgpu", at, None) for at, handle in enumerate(found)]
 
 
 def adapters() -> list[Adapter]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 from weakref import WeakSet
 
 import numpy as np
@@ -16,6 +15,7 @@ from tensorweft.gpu.pool import Pool, Storage
 from tensorweft.gpu.raw import COPY_SRC, QUERY_RESOLVE, Dispatch, RawDevice
 from tensorweft.gpu.target import Target
 from tensorweft.gpu.transfer import Transfers
+from tensorweft.graph.dtypes import HostArray
 
 MAX_WORKGROUPS = 65535
 _MAX_TIMED = 2048
@@ -34,6 +34,8 @@ _HOST_FEATURES = {"timestamp-query", "implicit-device-synchronization"}
 _F64_FEATURES = {"shader-f64", "shader-int64"}  # a shader reaches the bits of a double only through u64
 _SHADER_FEATURES = {"shader-f16", *_F64_FEATURES, "subgroup", "subgroups", "chromium-experimental-subgroup-matrix"}
 _PARALLELISM = {"discrete": 1 << 16, "software": 1 << 8}
+# Of one submission: under a second's work for a slow device of each kind.
+_MOST_FLOPS = {"discrete": 1 << 40, "integrated": 1 << 35, "software": 1 << 30}
 
 
 class BufferHolder(Protocol):
@@ -41,12 +43,13 @@ class BufferHolder(Protocol):
 
 
 class Gpu:
-    def __init__(self, adapter: Adapter, webgpu_limits: bool) -> None:
+    def __init__(self, adapter: Adapter, webgpu_limits: bool, opened: Any = None) -> None:
+        """`opened` is a device of the caller's own on `adapter`."""
         self.adapter = adapter
         wanted = _HOST_FEATURES if webgpu_limits else _HOST_FEATURES | _SHADER_FEATURES
-        features = wanted & set(adapter.handle.features)
+        features = wanted & set((opened or adapter.handle).features)
         try:
-            self._device = adapter.unused_handle().request_device_sync(
+            self._device = opened or adapter.unused_handle().request_device_sync(
                 required_features=sorted(features), required_limits=_WEBGPU_LIMITS if webgpu_limits else {}
             )
         except Exception as error:
@@ -72,11 +75,22 @@ class Gpu:
         self.pipelines = Pipelines(self.raw, self._device)
         # Cached bind groups keep buffers alive, so their holders must let go when the pool does.
         self.holders: WeakSet[BufferHolder] = WeakSet()
-        self._process = os.getpid()
+        self.most_flops = _MOST_FLOPS.get(adapter.kind, _MOST_FLOPS["integrated"])
+        self.raw.is_at_risk = opened is not None
 
-    def check_process(self) -> None:
-        if os.getpid() != self._process:
-            raise DeviceError("a GPU cannot be used after fork; start workers with multiprocessing's 'spawn' method")
+    @property
+    def wrapper(self) -> Any:
+        """The driver's Python object for the device."""
+        return self._device
+
+    @property
+    def name(self) -> str:
+        return str(self.adapter)
+
+    def store(self, array: HostArray, reusable: bool = True) -> Storage:
+        storage = self.pool.allocate(array.nbytes, reusable)
+        self.transfers.upload(storage, array)
+        return storage
 
     def time(self, groups: Sequence[Sequence[Dispatch]]) -> list[float]:
         """Run each group of dispatches and return the seconds that the device spent on it."""

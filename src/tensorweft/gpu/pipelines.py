@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from tensorweft.errors import DeviceError
 from tensorweft.gpu.raw import RawDevice, handle_of
 from tensorweft.gpu.target import Shader
 
@@ -48,7 +47,9 @@ class Pipelines:
         try:
             pipeline = self._device.create_compute_pipeline(**self._describe(shader))
         except Exception as error:
-            raise DeviceError(f"the driver could not compile a shader: {error}") from error
+            with self._lock:  # a kept failure would keep its callers' tensors alive through its traceback
+                del self._compiled[shader.source]
+            raise self._raw.fault("the driver could not compile a shader", error) from error
         return Pipeline(handle_of(pipeline), self._layouts[shader.writable][0], pipeline)
 
     def _describe(self, shader: Shader) -> dict[str, Any]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import gc
 import heapq
 import threading
 from collections import deque
 from collections.abc import Callable
+from typing import TypeVar
 
 from tensorweft.errors import OutOfMemoryError
 from tensorweft.gpu.raw import COPY_DST, COPY_SRC, STORAGE, Buffer, RawDevice
 
+Made = TypeVar("Made", bound=Buffer)
 _IDLE_BUDGET = 1 << 30
 _ALIGNMENT = 256  # also leaves room for a four-wide access at the end of a tensor
 
@@ -52,6 +55,7 @@ class Pool:
         # The collector would release the buffers of a `Storage` in a reference cycle, though they return here.
         self._lent: dict[int, Buffer] = {}
         self._in_use = self._idle_bytes = self._peak = 0
+        self.budget: int | None = None  # of bytes in use and idle together
 
     def allocate(self, size: int, reusable: bool = True) -> Storage:
         """`reusable` storage is rounded up to a size class and outlives its tensor in the pool."""
@@ -77,6 +81,7 @@ class Pool:
     def trim(self) -> None:
         """Give all idle buffers back to the driver."""
         with self._lock:
+            self._collect()
             self._idle.clear()
             self._idle_bytes = 0
         self._on_trim()
@@ -85,13 +90,29 @@ class Pool:
         if idle := self._idle.get(size):
             self._idle_bytes -= size
             return heapq.heappop(idle)[1]
+        return self._new(size, lambda: self._raw.buffer(size, STORAGE | COPY_SRC | COPY_DST))
+
+    def _new(self, size: int, make: Callable[[], Made]) -> Made:
         if self._idle_bytes > max(_IDLE_BUDGET, self._peak):
             self.trim()
-        try:
-            return self._raw.buffer(size, STORAGE | COPY_SRC | COPY_DST)
-        except OutOfMemoryError:
-            self.trim()
-            return self._raw.buffer(size, STORAGE | COPY_SRC | COPY_DST)
+        for relieve in (self.trim, self._trim_garbage):
+            try:
+                return self._create(size, make)
+            except OutOfMemoryError:
+                relieve()
+        return self._create(size, make)
+
+    def _create(self, size: int, make: Callable[[], Made]) -> Made:
+        if self.budget is not None and self._in_use + self._idle_bytes + size > self.budget:
+            raise OutOfMemoryError(
+                f"{size:,} more bytes do not fit the device's memory budget of {self.budget:,}, of which "
+                f"{self._in_use:,} are in use; release tensors or models, use smaller inputs, or raise the budget"
+            )
+        return make()
+
+    def _trim_garbage(self) -> None:
+        gc.collect()  # tensors and models in reference cycles
+        self.trim()
 
     def _collect(self) -> None:
         while self._returned:

@@ -7,6 +7,7 @@ so whatever can fail goes through `checked`, `finish` above all.
 from __future__ import annotations
 
 import itertools
+import re
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -16,9 +17,13 @@ import numpy as np
 
 from tensorweft.errors import DeviceError, OutOfMemoryError
 from tensorweft.gpu.adapters import DriverName, native_module
+from tensorweft.gpu.target import NEEDS_BOUNDS_CHECKS
 from tensorweft.graph.dtypes import HostArray
 
 MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE = 1, 2, 4, 8, 64, 128, 512
+_LOST = "the device was lost (reset, unplugged or destroyed), and its tensors with it; start the process again"
+_SAYS_LOST = re.compile(r"device\S* (is |was )?lost", re.IGNORECASE)
+_SAYS_FULL = re.compile(r"enough memory|out.?of.?\w*.?memory", re.IGNORECASE)
 _serials = itertools.count()
 Commands = NewType("Commands", object)
 
@@ -62,21 +67,36 @@ class RawDevice:
         self._instance = api.get_wgpu_instance()
         self._spin_seconds = spin_seconds
         self._mapped: dict[int, bool] = {}
-        self._on_mapped = self._ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", self._note_map)
+        self._interrupts: dict[int, BaseException] = {}  # by thread
+        signature = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
+        self._on_mapped = self._ffi.callback(signature, self._note_map, onerror=self._note_interrupted_map)
+        self._is_lost = False
+        self.is_at_risk = False  # lost, or within reach of a caller who could destroy it
         self.lock = threading.RLock()  # held while work is queued, so that the queue's order is the program's
+
+    def fault(self, what: str, error: Exception) -> DeviceError:
+        """The error to raise for one of the driver's. A lost device is never given work again."""
+        text = str(error)
+        if self._is_lost or _SAYS_LOST.search(text):
+            self._is_lost = self.is_at_risk = True
+            return DeviceError(_LOST)
+        return (OutOfMemoryError if _SAYS_FULL.search(text) else DeviceError)(f"{what}: {error}")
+
+    def another_reference(self, buffer: Buffer) -> Any:
+        self._lib.wgpuBufferAddRef(buffer.handle)
+        return self._ffi.cast("WGPUBuffer", buffer.handle)
 
     def buffer(self, size: int, usage: int) -> Buffer:
         descriptor = self._ffi.new("WGPUBufferDescriptor *", {"size": size, "usage": usage})
         try:
             handle = self._checked.wgpuDeviceCreateBuffer(self._device, descriptor)
         except self._api.classes.GPUError as error:
-            kind = OutOfMemoryError if "memory" in str(error).lower() else DeviceError
-            raise kind(f"cannot allocate {size:,} bytes on the device: {error}") from None
+            raise self.fault(f"cannot allocate {size:,} bytes on the device", error) from None
         return Buffer(self._ffi.gc(handle, self._lib.wgpuBufferRelease), size)
 
     def shader_module(self, source: str) -> Any:
-        """Without the driver's bounds checks: generated kernels keep every index in range themselves."""
-        if self._driver == "dawn":
+        """Without the driver's bounds checks, unless asked: generated kernels keep every index in range themselves."""
+        if self._driver == "dawn" or NEEDS_BOUNDS_CHECKS in source:
             return self._wrapper.create_shader_module(code=source)
         ffi, text = self._ffi, source.encode()
         characters = ffi.new("char[]", text)
@@ -91,16 +111,25 @@ class RawDevice:
         fields += [
             {"binding": at, "buffer": buffer.handle, "size": buffer.size} for at, buffer in enumerate(buffers, 1)
         ]
+        return self._group(layout, fields)
+
+    def _group(self, layout: Any, fields: list[dict[str, Any]]) -> Any:
         entries = self._ffi.new("WGPUBindGroupEntry[]", fields)
         described = {"layout": handle_of(layout), "entryCount": len(fields), "entries": entries}
         descriptor = self._ffi.new("WGPUBindGroupDescriptor *", described)
-        return self._ffi.gc(
-            self._checked.wgpuDeviceCreateBindGroup(self._device, descriptor), self._lib.wgpuBindGroupRelease
-        )
+        try:
+            handle = self._checked.wgpuDeviceCreateBindGroup(self._device, descriptor)
+        except self._api.classes.GPUError as error:
+            raise self.fault("cannot bind a kernel's buffers", error) from None
+        return self._ffi.gc(handle, self._lib.wgpuBindGroupRelease)
 
     def write(self, buffer: Buffer, offset: int, data: HostArray) -> None:
         """Takes effect after what has been submitted. `data` is contiguous, in whole words."""
-        self._checked.wgpuQueueWriteBuffer(self._queue, buffer.handle, offset, self._ffi.from_buffer(data), data.nbytes)
+        source = self._ffi.from_buffer(data)
+        try:
+            self._checked.wgpuQueueWriteBuffer(self._queue, buffer.handle, offset, source, data.nbytes)
+        except self._api.classes.GPUError as error:
+            raise self.fault("cannot write to the device", error) from None
 
     def record(self, dispatches: Sequence[Dispatch] = (), copies: Iterable[Copy] = ()) -> Commands:
         encoder = self._lib.wgpuDeviceCreateCommandEncoder(self._device, self._ffi.NULL)
@@ -110,6 +139,8 @@ class RawDevice:
 
     def submit(self, *commands: Commands) -> None:
         """Submitting the same commands twice aborts the process."""
+        if self.is_at_risk:
+            self._check_alive()
         self._lib.wgpuQueueSubmit(self._queue, len(commands), commands)
 
     def submit_timed(self, groups: Sequence[Sequence[Dispatch]], queries: Any, ticks: Buffer) -> None:
@@ -130,10 +161,15 @@ class RawDevice:
         when = self._lib.WGPUCallbackMode_AllowProcessEvents
         callback = {"mode": when, "callback": self._on_mapped, "userdata1": self._ffi.cast("void *", buffer.serial + 1)}
         info = self._ffi.new("WGPUBufferMapCallbackInfo *", callback)  # passed as a dict, its other fields stay unset
-        self._checked.wgpuBufferMapAsync(buffer.handle, mode, 0, size, info[0])
+        try:
+            self._checked.wgpuBufferMapAsync(buffer.handle, mode, 0, size, info[0])
+        except self._api.classes.GPUError as error:
+            raise self.fault("cannot map a buffer", error) from None
 
     def await_map(self, buffer: Buffer, mode: int, size: int) -> HostArray:
         """The mapped bytes, valid until `unmap`. Polls in Python, so that Ctrl-C gets through."""
+        if self.is_at_risk:
+            self._check_alive()
         started = time.perf_counter()
         while buffer.serial not in self._mapped:
             with self.lock:
@@ -145,7 +181,10 @@ class RawDevice:
             if waited > self._spin_seconds and buffer.serial not in self._mapped:
                 time.sleep(min(waited / 64, 0.002))
         if not self._mapped.pop(buffer.serial):
-            raise DeviceError("the device was lost; start the process again")
+            self._is_lost = self.is_at_risk = True
+            raise DeviceError(_LOST)
+        if self._interrupts and (interrupt := self._interrupts.pop(threading.get_ident(), None)):
+            raise interrupt
         view = self._lib.wgpuBufferGetConstMappedRange if mode == MAP_READ else self._lib.wgpuBufferGetMappedRange
         with self.lock:
             return np.frombuffer(self._ffi.buffer(view(buffer.handle, 0, size), size), np.uint8)
@@ -156,6 +195,17 @@ class RawDevice:
 
     def _note_map(self, status: int, _message: Any, tag: Any, _unused: Any) -> None:
         self._mapped[int(self._ffi.cast("uintptr_t", tag)) - 1] = status == self._lib.WGPUMapAsyncStatus_Success
+
+    def _note_interrupted_map(self, _kind: Any, interrupt: BaseException, traceback: Any) -> None:
+        """Ctrl-C struck inside the callback. Left alone it would be swallowed, and the wait would never end."""
+        given = traceback.tb_frame.f_locals
+        self._note_map(given["status"], None, given["tag"], None)
+        self._interrupts[threading.get_ident()] = interrupt
+
+    def _check_alive(self) -> None:
+        if self._is_lost:
+            raise DeviceError(_LOST)
+        self.record()  # fails cleanly where a submission would abort
 
     def _encode(self, encoder: Any, dispatches: Sequence[Dispatch], descriptor: Any) -> None:
         lib, null = self._lib, self._ffi.NULL
@@ -178,7 +228,7 @@ class RawDevice:
         try:
             commands = self._checked.wgpuCommandEncoderFinish(encoder, self._ffi.NULL)
         except self._api.classes.GPUError as error:
-            raise DeviceError(f"the device refused a batch of work: {error}") from None
+            raise self.fault("the device refused a batch of work", error) from None
         finally:
             lib.wgpuCommandEncoderRelease(encoder)
         return Commands(self._ffi.gc(commands, lib.wgpuCommandBufferRelease))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+NEEDS_BOUNDS_CHECKS = "// needs bounds checks"  # a line in shaders that hold a user's own code
+
 
 class Shader(NamedTuple):
     """Binding 0 is the uniform block; storage bindings follow, each writable or not."""
@@ -34,6 +36,8 @@ class Target:
     f64: bool = False
     subgroups: bool = False
     matrix_unit: MatrixUnit | None = None
+    # Whether a thread may store at any address. A fragment shader can write only its own texel.
+    stores_anywhere: bool = True
     # Whether inner loops are spelled out. Software drivers would take seconds to compile them.
     unrolls: bool = False
     # How many threads it takes to keep the device busy; small problems are split to approach it.

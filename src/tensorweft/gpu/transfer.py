@@ -67,8 +67,9 @@ class Transfers:
         for first in range(0, len(pieces), _PIECES_IN_FLIGHT):
             batch = pieces[first : first + _PIECES_IN_FLIGHT]
             while len(self._writable) < len(batch):
-                self._writable.append(raw.buffer(_PIECE, MAP_WRITE | COPY_SRC))
-                raw.start_map(self._writable[-1], MAP_WRITE, _PIECE)
+                staging = raw.buffer(_PIECE, MAP_WRITE | COPY_SRC)
+                raw.start_map(staging, MAP_WRITE, _PIECE)
+                self._writable.append(staging)
             copies = [Copy(self._writable.popleft(), 0, to, at, _whole_words(piece.size)) for to, at, piece in batch]
             mapped = [raw.await_map(copy.source, MAP_WRITE, _PIECE) for copy in copies]
             self._copy([(target[: piece.size], piece) for target, (_, _, piece) in zip(mapped, batch, strict=True)])

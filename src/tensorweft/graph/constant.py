@@ -18,10 +18,11 @@ _KEPT_BYTES = 1 << 12
 class Constant:
     """An array that never changes. Devices key their copies by this object."""
 
-    __slots__ = ("__weakref__", "_array", "_recipe")
+    __slots__ = ("__weakref__", "_array", "_recipe", "steps")
 
     def __init__(self, source: HostArray | Callable[[], HostArray]) -> None:
         self._array, self._recipe = (None, source) if callable(source) else (source, None)
+        self.steps = 0  # how many folded operations each reading repeats
 
     def array(self) -> HostArray:
         if self._array is not None:

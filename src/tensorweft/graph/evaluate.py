@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.errors import OutOfRangeError
+from tensorweft.errors import OutOfMemoryError, OutOfRangeError
 from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.indexing import out_of_range_message
@@ -28,6 +28,8 @@ def evaluate_node(node: Node, inputs: Sequence[HostArray], sizes: Mapping[str, i
             return np.asarray(primitive.evaluate(*inputs, **attrs)).astype(node.dtype, copy=False)
     except OutOfRangeError:
         raise OutOfRangeError(out_of_range_message(node)) from None
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{node.label or node.op}: the host has no room: {error}") from None
 
 
 def evaluate(

@@ -9,6 +9,8 @@ import numpy as np
 
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.evaluate import evaluate_node
+from tensorweft.graph.guards import hint
+from tensorweft.graph.limits import MAX_SHAPE_ELEMENTS
 from tensorweft.graph.node import PRIMITIVES, Node, topological
 from tensorweft.graph.reduction import UFUNCS
 from tensorweft.graph.sym import Sym
@@ -76,6 +78,12 @@ def _value(node: Node, inputs: list[HostArray]) -> HostArray:
     return evaluate_node(pinned, plain)
 
 
+def _is_too_large(step: Node) -> bool:
+    """The host may go through large constants, but leaves it to the device to make anything large."""
+    size = hint(step.size)
+    return size > MAX_SHAPE_ELEMENTS and all(size > hint(source.size) for source in step.inputs)
+
+
 def shape_value(node: Node, known: dict[Node, HostArray]) -> HostArray | None:
     """The value of `node` if it follows from constants and sizes alone; `known` remembers results.
 
@@ -84,6 +92,8 @@ def shape_value(node: Node, known: dict[Node, HostArray]) -> HostArray | None:
     order = []
     for step in topological([node], known.__contains__):
         if step.kind == "leaf" and step.op != "const" and step not in known:
+            return None
+        if step.kind != "leaf" and _is_too_large(step):
             return None
         order.append(step)
     for step in order:

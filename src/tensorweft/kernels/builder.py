@@ -69,6 +69,9 @@ class Kernel:
             self._uniform_names[value.key] = self._uniform(value)
         return self._uniform_names[value.key]
 
+    def body(self, wide: bool = False) -> Body:
+        return Body(self, wide)
+
     def is_stored(self, node: Node) -> bool:
         self._touched[node] = None
         return node in self.task.layouts and node is not self.task.result
@@ -179,7 +182,7 @@ class Kernel:
         """Finish the shader. Parameters must be hashable; a template also gets `group_count` and `subgroups`."""
         target = self.task.target
         main = _render(template, group_count=self.size(workgroups), subgroups=target.subgroups, **parameters)
-        fields = ", ".join(f"n{at}: u32" for at in range(max(len(self._uniforms), 1)))
+        fields = ", ".join([*(f"n{at}: u32" for at in range(len(self._uniforms))), "first_group: u32"])
         sections = [f"struct Sizes {{ {fields} }}\n@group(0) @binding(0) var<uniform> sizes: Sizes;"]
         bindings: list[Binding] = []
         for slot, accessor in self._accessors.items():
@@ -201,7 +204,7 @@ class Kernel:
             name or template,
             source,
             tuple(bindings),
-            tuple(self._uniforms),
+            (*self._uniforms, 0),
             workgroups,
             tuple(dict.fromkeys(node.label for node in (self.task.node, *computed) if node.label)),
             sum(node.size * layout.dtype.itemsize for node, layout in stored),
@@ -228,7 +231,7 @@ class Kernel:
         aligned = False
         if wide is not None:
             aligned = self.task.divides(4, coordinates[wide]) if guard_alignment else same(coordinates[wide] % 4, 0)
-        body = Body(self, wide=aligned)
+        body = self.body(wide=aligned)
         lanes = []
         for lane in range(4 if wide else 1):
             point, conditions = [], {}

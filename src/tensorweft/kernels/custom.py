@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from tensorweft.gpu.target import NEEDS_BOUNDS_CHECKS
 from tensorweft.graph.node import Node
 from tensorweft.kernels import maths
 from tensorweft.kernels.builder import Kernel
@@ -15,18 +16,25 @@ from tensorweft.kernels.task import Task
 
 def emit_custom(task: Task) -> list[Launch]:
     node, kernel = task.node, Kernel(task)
-    for name, source in zip(node.attrs["names"], node.inputs, strict=True):
-        _define_input(kernel, name, source)
-    _define_sizes(kernel, "out", node)
+    value = define_custom(kernel)
     kernel.writer("store_out", {"item": node.size}, partial(unravel, shape=node.shape))
-    kernel.define("compute_out", ["index"], [node.attrs["body"]], maths.register_type(node.dtype))
-    kernel.include(node.attrs["header"])
-    # A narrow result is rounded or wrapped before any step that follows sees it.
-    value = maths.from_words(maths.to_words("value", node.dtype), node.dtype) if node.dtype.itemsize < 4 else "value"
     kernel.define(
         "work", ["item"], ["let value = compute_out(item);", f"store_out(item, finish_store_out(item, {value}));"]
     )
     return [launch_items(kernel, node.size, "custom")]
+
+
+def define_custom(kernel: Kernel) -> str:
+    """Define `compute_out(index)`. Returns the element as an expression of `value`, that function's result."""
+    node = kernel.task.node
+    for name, source in zip(node.attrs["names"], node.inputs, strict=True):
+        _define_input(kernel, name, source)
+    _define_sizes(kernel, "out", node)
+    kernel.define("compute_out", ["index"], [node.attrs["body"]], maths.register_type(node.dtype))
+    kernel.include(NEEDS_BOUNDS_CHECKS)
+    kernel.include(node.attrs["header"])
+    # A narrow result is rounded or wrapped before any step that follows sees it.
+    return maths.from_words(maths.to_words("value", node.dtype), node.dtype) if node.dtype.itemsize < 4 else "value"
 
 
 def _define_input(kernel: Kernel, name: str, source: Node) -> None:

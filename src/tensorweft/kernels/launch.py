@@ -22,7 +22,7 @@ class Launch:
     name: str
     source: str
     bindings: tuple[Binding, ...]
-    uniforms: tuple[Dim, ...]  # each is taken modulo 2**32
+    uniforms: tuple[Dim, ...]  # each is taken modulo 2**32; the last is the first workgroup, zero unless split
     workgroups: Dim  # the runtime folds them into two dimensions where one is too short
     nodes: tuple[str, ...] = ()
     bytes_moved: Dim = 0

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from onnx import TypeProto, defs
 
 from tensorweft.errors import Error, ModelError
+from tensorweft.graph import limits
 from tensorweft.graph.node import labelled
 from tensorweft.onnx import elements
 from tensorweft.onnx.registry import Implementation
@@ -53,6 +54,11 @@ class Step:
         results = list(results) if isinstance(results, tuple) else [results]
         if len(results) < len(self.outputs):
             raise ModelError(f"{self.label}: has {len(self.outputs)} outputs, but gives {len(results)}")
+        for result in results:
+            if isinstance(result, Tensor):
+                limits.check_shape(f"{self.label}: its result", result.shape, limits.MAX_COMPUTED_ELEMENTS)
+            elif result:
+                limits.check_length(f"{self.label}: its result", len(result))
         if any(type(value) is elements.Emulated for value in inputs):
             self._inherit_elements(inputs, results)
         return results

@@ -18,23 +18,28 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetI
 from onnx.checker import ValidationError
 
 from tensorweft.errors import ArgumentError, Error, MissingFileError, ModelError, UnsupportedError
+from tensorweft.graph.dtypes import HostArray
 from tensorweft.onnx import operators, registry  # noqa: F401  (importing the operators registers them)
 from tensorweft.onnx.functions import Expansion, function_schema
 from tensorweft.onnx.graph import MALFORMED, RANDOM_STATE, Graph, Step
+from tensorweft.onnx.structure import check_structure
 from tensorweft.onnx.weights import Weight, WeightReader
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
+Loaded: TypeAlias = tuple[ModelProto, Graph, WeightReader]
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
-def load(source: ModelSource) -> tuple[ModelProto, Graph, WeightReader]:
+def load(source: ModelSource, files: Mapping[str, HostArray] | None = None) -> Loaded:
+    """`files` is external data that has been read already, by location."""
     path = Path(source) if isinstance(source, (str, os.PathLike)) else None
     name = str(path or "the model")
     try:
         model = _parsed(path or source)
         if not model.HasField("graph") or not model.opset_import:
             raise ModelError(f"{name} is not an ONNX model: it has no graph or no operator set")
-        weights = WeightReader(path)
+        check_structure(model)
+        weights = WeightReader(path, files)
         graph = bind(inliner.inline_local_functions(model) if model.functions else model, weights)
     except Error:
         raise

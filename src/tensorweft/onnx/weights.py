@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,11 +11,12 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from tensorweft.errors import MissingFileError, ModelError
-from tensorweft.graph import dtypes
+from tensorweft.graph import dtypes, limits
 from tensorweft.graph.constant import constant, deferred_constant
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
 from tensorweft.onnx import elements, narrow
+from tensorweft.runtime.model_files import file_beside
 from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.strings import StringTable
 
@@ -41,15 +43,14 @@ class Weight(NamedTuple):
 class WeightReader:
     """Reads the tensors of one model. `path` is its file, beside which external data lies."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, files: Mapping[str, HostArray] | None = None) -> None:
         self.strings = StringTable()
         self._path = path
-        self._files: dict[str, HostArray] = {}
+        self.files = dict(files or {})
 
     def dense(self, proto: TensorProto) -> Weight:
         shape, element = tuple(proto.dims), proto.data_type
-        if min(shape, default=0) < 0:
-            raise ModelError(f"tensor {proto.name!r} has the impossible shape {shape}")
+        limits.check_shape(f"tensor {proto.name!r}", shape)
         if element == elements.STRING:
             return self.array(_decoded(proto))
         dtype, count = elements.storage_dtype(element), math.prod(shape)
@@ -65,6 +66,7 @@ class WeightReader:
         return Weight(constant(_decoded(proto).astype(dtype, copy=False)), element)
 
     def sparse(self, proto: SparseTensorProto) -> Weight:
+        limits.check_shape(f"sparse tensor {proto.values.name!r}", proto.dims, limits.MAX_DENSIFIED_ELEMENTS)
         values, indices = _decoded(proto.values), _decoded(proto.indices)
         dense = np.zeros(tuple(proto.dims), values.dtype)
         dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape), values)
@@ -78,9 +80,9 @@ class WeightReader:
     def _external_bytes(self, proto: TensorProto) -> HostArray:
         fields = {entry.key: entry.value for entry in proto.external_data}
         location = fields.get("location", "")
-        if location not in self._files:
-            self._files[location] = self._map(location)
-        data, offset = self._files[location], int(fields.get("offset", 0))
+        if location not in self.files:
+            self.files[location] = self._map(location)
+        data, offset = self.files[location], int(fields.get("offset", 0))
         whole = math.prod(proto.dims) * elements.host_dtype(proto.data_type).itemsize
         length = int(fields.get("length", 0)) or min(whole, len(data) - offset)
         if not 0 <= offset <= offset + length <= len(data):
@@ -90,12 +92,7 @@ class WeightReader:
     def _map(self, location: str) -> HostArray:
         if self._path is None:
             raise MissingFileError(f"the model keeps weights in {location!r}, so it must be loaded from its path")
-        file = (self._path.parent / location).resolve()
-        # A download cache links the model and its data into one other folder.
-        if not any(file.is_relative_to(home) for home in (self._path.parent.resolve(), self._path.resolve().parent)):
-            raise ModelError(f"the external data file {location!r} lies outside the model's folder")
-        if not file.is_file():
-            raise MissingFileError(f"the external data file {self._path.parent / location} does not exist")
+        file = file_beside(self._path, location, "external data file")
         return np.asarray(np.memmap(file, np.uint8, "r")) if file.stat().st_size else np.empty(0, np.uint8)
 
 

@@ -19,7 +19,8 @@ from tensorweft.graph.dtypes import (
     uint32,
     uint64,
 )
-from tensorweft.ops import fft, linalg
+from tensorweft.ops import fft as fft
+from tensorweft.ops import linalg as linalg
 from tensorweft.ops.creation import (
     arange,
     asarray,
@@ -169,10 +170,10 @@ __all__ = [
     "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays",
     "broadcast_shapes", "broadcast_to", "can_cast", "ceil", "clip", "complex64", "complex128", "concat", "conj",
     "copysign", "cos", "cosh", "count_nonzero", "cumulative_prod", "cumulative_sum", "diff", "divide", "e", "einsum",
-    "empty", "empty_like", "equal", "erf", "eval", "exp", "expand_dims", "expm1", "eye", "fft", "finfo", "flip",
+    "empty", "empty_like", "equal", "erf", "eval", "exp", "expand_dims", "expm1", "eye", "finfo", "flip",
     "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "full_like", "gather", "gather_nd",
     "greater", "greater_equal", "hypot", "iinfo", "imag", "inf", "int8", "int16", "int32", "int64", "isdtype",
-    "isfinite", "isin", "isinf", "isnan", "less", "less_equal", "linalg", "linspace", "log", "log1p", "log2", "log10",
+    "isfinite", "isin", "isinf", "isnan", "less", "less_equal", "linspace", "log", "log1p", "log2", "log10",
     "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul", "matrix_transpose", "max",
     "maximum", "mean", "meshgrid", "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter",
     "nonzero", "not_equal", "ones", "ones_like", "pad", "permute_dims", "pi", "positive", "pow", "prod", "real",

@@ -9,6 +9,7 @@ from typing import Any
 from tensorweft.errors import ArgumentError
 from tensorweft.graph.node import apply, labelled
 from tensorweft.ops.arguments import Operand, ShapeLike, as_dtype, as_node, as_shape
+from tensorweft.ops.custom_source import check_source
 from tensorweft.runtime.tracing import current_tracer
 from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor
@@ -30,6 +31,7 @@ def custom_kernel(
     """
     if not all(isinstance(text, str) for text in (body, header, name)):
         raise ArgumentError("the body, header and name of a custom kernel must be strings")
+    check_source(f"{header}\n;{body}")
     names = tuple(inputs.replace(",", " ").split() if isinstance(inputs, str) else inputs)
     for given in names:
         if not isinstance(given, str) or not _IDENTIFIER.fullmatch(given) or _TAKEN.fullmatch(given):

@@ -10,6 +10,7 @@ import numpy as np
 from tensorweft.errors import ArgumentError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.constant import constant
+from tensorweft.graph.limits import check_length
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, Shape, Sym, product, same
 from tensorweft.ops.arguments import (
@@ -107,6 +108,7 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     node = as_node(x)
     at = as_axis(axis, node.ndim)
     shape = node.shape[:at] + node.shape[at + 1 :]
+    check_length("the parts", node.shape[at])
     return tuple(Tensor(build.reshape(build.narrow(node, at, index, 1), shape)) for index in range(node.shape[at]))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorweft.errors import OutOfRangeError
 from tensorweft.gpu.device import Gpu
+from tensorweft.gpu.forks import check_process
 from tensorweft.gpu.pool import Storage
 from tensorweft.gpu.raw import Commands
 from tensorweft.graph.constant import constant
@@ -58,9 +59,8 @@ def to_device(gpu: Gpu, value: Array, reusable: bool = True) -> DeviceArray:
         if value.gpu is gpu:
             return value
         value = value.array()
-    storage = gpu.pool.allocate(value.nbytes, reusable)
-    gpu.transfers.upload(storage, value)
-    return DeviceArray(gpu, storage, value.shape, value.dtype)
+    check_process()
+    return DeviceArray(gpu, gpu.store(value, reusable), value.shape, value.dtype)
 
 
 def checks_of(values: Iterable[object]) -> tuple[Check, ...]:
@@ -74,7 +74,7 @@ class Reading:
     def __init__(
         self, gpu: Gpu, arrays: Sequence[DeviceArray], checks: Sequence[Check], after: Sequence[Commands] = ()
     ) -> None:
-        gpu.check_process()
+        check_process()
         self._arrays, self._checks = arrays, checks
         self._results = [np.empty(array.shape, array.dtype) for array in arrays]
         self.nbytes = sum([result.nbytes for result in self._results])

@@ -119,6 +119,7 @@ def upload_constants(nodes: Sequence[Node]) -> None:
 
 def settle(nodes: Sequence[Node]) -> None:
     """Compute `nodes` and turn them into leaves."""
+    default_device()  # after a fork this raises, where the lock might never come free
     with graph_lock:
         pending = [node for node in dict.fromkeys(nodes) if node.data is None]
         if pending:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorweft.compiler.plan import Plan
+from tensorweft.errors import OutOfMemoryError
 from tensorweft.gpu.device import Gpu
 from tensorweft.gpu.raw import Commands, Dispatch
 from tensorweft.graph.expressions import Sizes, checker, evaluator
 from tensorweft.graph.sym import variables_in
-from tensorweft.runtime import profiling, weights
+from tensorweft.runtime import pacing, profiling, weights
 from tensorweft.runtime.arrays import Array, Check, DeviceArray, Reading, checks_of
 from tensorweft.runtime.binding import Binder, Bound
 from tensorweft.runtime.devices import counters
@@ -55,9 +57,8 @@ class Executable:
 
     def run(self, inputs: Sequence[Array], sizes: Sizes, fetch: bool) -> list[Array]:
         gpu = self._gpu
-        gpu.check_process()
         with gpu.raw.lock:
-            storages, bound = self.binder.bind(inputs, sizes)
+            storages, bound = self._bind(inputs, sizes)
             checks = checks_of([*inputs, *self._inherited])
             if status := storages[-1]:
                 checks += (Check(status, self.plan.messages),)
@@ -83,12 +84,37 @@ class Executable:
             output.checks = ()
         return list(fetched if fetch else outputs)
 
+    def _bind(self, inputs: Sequence[Array], sizes: Sizes, last_try: bool = False) -> tuple[list[Any], Bound]:
+        try:
+            return self.binder.bind(inputs, sizes)
+        except BaseException as fault:
+            self.binder.forget_sizes()
+            if last_try or not isinstance(fault, OutOfMemoryError):
+                raise
+        return self._bind(inputs, sizes, last_try=True)  # without the room that earlier, larger sizes left
+
+    def _submit_paced(self, dispatches: list[Dispatch], sizes: Sizes) -> int:
+        costs = self._costs(sizes)
+        launches = list(map(pacing.Work, dispatches, costs[::2], costs[1::2]))
+        try:
+            return pacing.submit_paced(self._gpu.raw, launches, self._gpu.most_flops, self.binder.set_first_group)
+        except BaseException:
+            self.binder.forget_sizes()
+            raise
+
+    @functools.cached_property
+    def _costs(self) -> Callable[[Sizes], list[int]]:
+        return evaluator([cost for launch in self.plan.launches for cost in (launch.flops, launch.workgroups)])
+
     def _submit_all_but_last(self, bound: Bound, sizes: Sizes) -> list[Commands]:
         """Returns the last commands, so that the copies of results can go with them."""
         raw, dispatches = self._gpu.raw, bound.dispatches
         counters.dispatches += len(dispatches)
         if recording := profiling.active():
             self._profile(recording, dispatches, sizes)
+            return []
+        if self.binder.flops > self._gpu.most_flops:
+            counters.dispatches += self._submit_paced(dispatches, sizes) - len(dispatches)
             return []
         recorded, bound.recorded = bound.recorded, []
         if recorded:

@@ -7,14 +7,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from tensorweft.runtime.devices import Device, default_device
+from tensorweft.runtime.devices import Device
+from tensorweft.runtime.selection import get_device
 
 Loaded = TypeVar("Loaded")
 
 
-def while_device_opens(load: Callable[[], Loaded]) -> tuple[Loaded, Device]:
+def while_device_opens(load: Callable[[], Loaded], device: object = None) -> tuple[Loaded, Device]:
     opener = ThreadPoolExecutor(1, "tensorweft-open")
-    opening = opener.submit(contextvars.copy_context().run, default_device)
+    opening = opener.submit(contextvars.copy_context().run, get_device, device)
     opener.shutdown(wait=False)
     loaded = load()
     if not opening.done():

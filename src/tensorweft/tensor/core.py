@@ -83,6 +83,8 @@ class Tensor:
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, node: Node) -> None:
+        if type(node) is not Node:
+            raise DTypeError("a Tensor is not made directly; make one with tw.asarray")
         self._node = node
         if node.data is None:
             pending.register(self, node)
@@ -269,4 +271,4 @@ def unwrap(value: Any) -> Any:
 
 def check_device(device: Device | None) -> None:
     if device is not None and device is not default_device():
-        raise ArgumentError(f"tensors live on {default_device()}, not {device!r}; TENSORWEFT_DEVICE chooses it")
+        raise ArgumentError(f"tensors live on {default_device()}, not {device!r}; tw.use_device chooses it")

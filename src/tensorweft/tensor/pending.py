@@ -10,7 +10,7 @@ from weakref import ref
 
 import numpy as np
 
-from tensorweft.errors import UnsupportedError
+from tensorweft.errors import OutOfMemoryError, UnsupportedError
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.node import Node, topological
 from tensorweft.graph.shape_values import shape_value
@@ -72,7 +72,10 @@ def _bytes(leaf: Node) -> int:
 
 def _catch_up(*nodes: Node) -> None:
     """All at once: tensors that are updated together, such as a model's weights, share their history."""
-    eager.settle([*nodes, *(held for held in _held() if held.kind != "view" or held.depth > _MAX_DEPTH // 2)])
+    try:
+        eager.settle([*nodes, *(held for held in _held() if held.kind != "view" or held.depth > _MAX_DEPTH // 2)])
+    except OutOfMemoryError:
+        eager.settle(nodes)  # a held tensor that does not fit raises when it is read, and stops nothing else
 
 
 def _held() -> list[Node]:

@@ -16,6 +16,7 @@ import numpy as np
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.limits import Iterations, counting_iterations
 from tensorweft.graph.sym import Dim, Sym
 from tensorweft.runtime.arrays import Array, to_host
 from tensorweft.runtime.function import Function
@@ -135,6 +136,10 @@ def loop(
     most, going = _Bound(2**63 if limit is None else limit), _Bound(1 if proceed is None else proceed)
 
     def repeat(given: Computed) -> Computed:
+        with counting_iterations() as iterations:
+            return run_turns(given, iterations)
+
+    def run_turns(given: Computed, iterations: Iterations) -> Computed:
         arrays = _with_controls_read(given.arrays, len(bounds))
         count, more = most.take(arrays), going.take(arrays)
         varying = given.varying[len(bounds) :]
@@ -145,6 +150,7 @@ def loop(
         for iteration in range(count):
             if not more:
                 break
+            iterations.count()
             inputs = [np.array(iteration, np.int64), *outer, *current.arrays]
             result = routine(Computed(inputs, [(), *outer_varying, *current.varying], current.layout))
             layout, carried, more = result.layout
@@ -172,9 +178,11 @@ def _eager_loop(
     unemitted: Sequence[HostArray],
 ) -> tuple[Bundle, list[Tensor]]:
     emissions: list[Sequence[Tensor]] = []
-    while len(emissions) < limit and (proceed is None or proceed):
-        state, emitted, proceed = turn(Tensor(constant(np.array(len(emissions), np.int64))), state, captured)
-        emissions.append(emitted)
+    with counting_iterations() as iterations:
+        while len(emissions) < limit and (proceed is None or proceed):
+            iterations.count()
+            state, emitted, proceed = turn(Tensor(constant(np.array(len(emissions), np.int64))), state, captured)
+            emissions.append(emitted)
     if not emissions:
         return state, [Tensor(constant(array)) for array in unemitted]
     return state, [Tensor(build.concat(list(map(node_of, column)), 0)) for column in zip(*emissions, strict=True)]

@@ -3,3 +3,7 @@
 from tensorweft.web.exporting import Export, export
 
 __all__ = ["Export", "export"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,9 +1,9 @@
-// Opens `main`. `thread` counts within the workgroup and `group` over all of them.
+// Opens `main`. `thread` counts within the workgroup and `group` over all of them, however the launch is split.
 # macro entry(threads, group_count, subgroups=false)
 @compute @workgroup_size({{threads}})
 fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) place: vec3<u32>,
         @builtin(num_workgroups) grid: vec3<u32>{{", @builtin(subgroup_size) subgroup_width: u32" if subgroups}}) {
-    let group = place.y * grid.x + place.x;
+    let group = sizes.first_group + place.y * grid.x + place.x;
     if (group >= {{group_count}}) { return; }
 # endmacro
 

@@ -7,6 +7,7 @@ from typing import Any
 from tensorweft import ops
 from tensorweft.errors import ArgumentError, OutOfRangeError
 from tensorweft.graph import dtypes
+from tensorweft.graph.limits import check_length
 from tensorweft.graph.sym import Dim, same_shape
 from tensorweft.onnx import elements
 from tensorweft.onnx.graph import Closure, Value
@@ -63,6 +64,7 @@ def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int = 0, 
     lengths: list[Dim] = [1] if split is None else sizes(split)
     if split is None or split.ndim == 0:
         count, rest = divmod(int(x.shape[axis]), int(lengths[0]))
+        check_length("the sequence", count)
         lengths = lengths * count + [rest] * bool(rest)
     parts = pieces(x, lengths, axis)
     return [

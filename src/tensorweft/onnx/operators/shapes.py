@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tensorweft import ops
 from tensorweft.errors import ShapeError
 from tensorweft.graph import build, dtypes
+from tensorweft.graph.limits import check_length
 from tensorweft.graph.sym import Dim, ceil_div, product
 from tensorweft.onnx.graph import Value
 from tensorweft.onnx.operators.arguments import Integers, axes_of, integers, narrow, one_type, size_tensor, sizes
@@ -104,6 +105,7 @@ def split(x: Tensor, split: Integers = (), *, axis: int = 0, num_outputs: int = 
     lengths, total = sizes(split), x.shape[as_axis(axis, x.ndim)]
     if not lengths:
         count = num_outputs or outputs
+        check_length("the parts", count)
         length = ceil_div(total, count)
         lengths = [length] * (count - 1) + [total - length * (count - 1)]
     return tuple(pieces(x, lengths, axis))

@@ -132,7 +132,7 @@ def tf_idf_vectorizer(
 ) -> Tensor:
     pool = tuple(pool_strings or pool_int64s)
     sections = enumerate(zip(ngram_counts, [*ngram_counts[1:], len(pool)], strict=True), 1)
-    grams = [pool[at : at + length] for length, (start, end) in sections for at in range(start, end, length)]
+    grams = [pool[at : at + length] for length, (start, end) in sections for at in range(len(pool))[start:end:length]]
     columns, width = dict(zip(grams, ngram_indexes, strict=True)), max(ngram_indexes) + 1
 
     def count(tokens: HostArray) -> list[HostArray]:
@@ -140,8 +140,8 @@ def tf_idf_vectorizer(
         for row, totals in zip(np.atleast_2d(tokens).tolist(), np.atleast_2d(counts), strict=True):
             found = Counter(
                 tuple(row[start : start + length * gap : gap])
-                for length in range(min_gram_length, max_gram_length + 1)
-                for gap in range(1, max_skip_count + 2 if length > 1 else 2)
+                for length in range(max(min_gram_length, 1), min(max_gram_length, len(row)) + 1)
+                for gap in range(1, min(max_skip_count, len(row)) + 2 if length > 1 else 2)
                 for start in range(len(row) - (length - 1) * gap)
             )
             for gram in found.keys() & columns.keys():

@@ -1,0 +1,168 @@
+import asyncio
+import gc
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from onnx_models.building import model, normal
+from tfjs.building import Graph, write
+
+import tensorweft as tw
+from tensorweft.gpu.raw import COPY_DST, COPY_SRC, STORAGE
+from tensorweft.runtime.devices import usable_adapters
+
+WEIGHTS = normal(40, 40) / 8
+USAGE = STORAGE | COPY_SRC | COPY_DST
+
+
+def expected(x):
+    return np.tanh(x @ WEIGHTS)
+
+
+def onnx_model():
+    return model("(float[n, 40] x) => (y) { z = MatMul(x, w)  y = Tanh(z) }", w=WEIGHTS)
+
+
+def tfjs_folder(folder):
+    graph = Graph()
+    graph("Tanh", graph("MatMul", graph.input("x", -1, 40), WEIGHTS))
+    return write(folder, **graph.saved())
+
+
+@pytest.fixture(scope="module")
+def own_device():
+    return usable_adapters()[0].unused_handle().request_device_sync()
+
+
+def test_threads_share_a_session_at_mixed_sizes():
+    session = tw.InferenceSession(onnx_model())
+    inputs = [normal(1 + at % 13, 40) for at in range(200)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda x: session.run(None, {"x": x})[0], inputs))
+    for x, result in zip(inputs, results, strict=True):
+        np.testing.assert_allclose(result, expected(x), atol=1e-5)
+
+
+def test_async_runs_leave_the_event_loop_free(tmp_path):
+    session, graph = tw.InferenceSession(onnx_model()), tw.tfjs.load_model(tfjs_folder(tmp_path))
+    inputs = [normal(rows, 40) for rows in (2, 3, 4)]
+
+    async def serve():
+        runs = [session.run_async(None, {"x": x}) for x in inputs[:2]]
+        together, ticks = asyncio.gather(*runs, graph.predict_async(inputs[2])), 0
+        while not together.done():
+            ticks += 1
+            await asyncio.sleep(0)
+        with pytest.raises(tw.ArgumentError, match="missing"):
+            await session.run_async(None, {})
+        return together.result(), ticks
+
+    ([first], [second], third), ticks = asyncio.run(serve())
+    assert ticks > 3
+    for x, result in zip(inputs, (first, second, third), strict=True):
+        np.testing.assert_allclose(result, expected(x), atol=1e-5)
+
+
+def test_models_on_several_devices_feed_each_other(own_device, tmp_path):
+    choices = [tw.adapters()[0], own_device, "cpu"]
+    sessions = [tw.InferenceSession(onnx_model(), device=choice) for choice in choices]
+    graph = tw.tfjs.load_model(tfjs_folder(tmp_path), device=own_device)
+    assert len({tw.get_device(choice) for choice in choices * 2}) == 3
+    assert sessions[2].get_providers() == ["cpu (NumPy)"]
+    result = want = normal(3, 40)
+    for session in sessions:
+        [result], want = session.run_on_device(None, {"x": result}), expected(want)
+    result = graph.predict(result, on_device=True)
+    np.testing.assert_allclose(result, expected(want), atol=1e-5)
+    with tw.use_device(own_device):
+        assert tw.to_wgpu(result).size >= 4 * result.size
+
+
+def test_a_device_choice_holds_for_its_block_and_thread():
+    default = tw.default_device()
+    with tw.use_device("cpu") as cpu, ThreadPoolExecutor(1) as pool:
+        assert tw.default_device() is cpu is not default
+        assert pool.submit(tw.default_device).result() is default
+    assert tw.get_device() is default
+    for bad in (1.5, "", object()):
+        with pytest.raises(tw.ArgumentError, match="neither a device"):
+            tw.InferenceSession(onnx_model(), device=bad)
+
+
+def test_buffers_pass_both_ways_without_a_copy(own_device):
+    x = normal(3, 40)
+    buffer = own_device.create_buffer_with_data(data=x, usage=USAGE)
+    session = tw.InferenceSession(onnx_model(), device=own_device)
+    with tw.use_device(own_device):
+        before = tw.memory().bytes_in_use
+        tensor = tw.from_wgpu(buffer, (3, 40), tw.float32)
+        assert tw.to_wgpu(tensor) is buffer and tw.memory().bytes_in_use == before
+        own_device.queue.write_buffer(buffer, 0, -x)
+        [result] = session.run_on_device(None, {"x": tensor})
+        lent = tw.to_wgpu(result)
+        own_device.queue.write_buffer(lent, 0, np.float32([7]))
+        assert result[0, 0].item() == 7
+        lent.destroy()
+        assert result[0, 0].item() == 7
+        del result
+        gc.collect()
+        session.run(None, {"x": x})  # would take the memory, had it gone back to the pool
+        read = np.frombuffer(own_device.queue.read_buffer(lent), np.float32)
+    np.testing.assert_allclose(read[1 : x.size], expected(-x).ravel()[1:], atol=1e-5)
+
+
+def test_an_index_out_of_range_raises_when_its_result_is_lent():
+    with pytest.raises(tw.OutOfRangeError):
+        tw.to_wgpu(tw.take(tw.asarray(normal(9)), tw.asarray([1, 2, 3, 4, 99])))
+
+
+def test_unfit_buffers_are_refused(own_device):
+    def buffer(size=64, usage=USAGE, **options):
+        return own_device.create_buffer(size=size, usage=usage, **options)
+
+    with pytest.raises(tw.ArgumentError, match="device in use"):
+        tw.from_wgpu(buffer(), 4, tw.float32)
+    unfit = {"usages": buffer(usage=COPY_SRC), "needs 32": buffer(20), "has 0": buffer(0), "not a buffer": b"x"}
+    with tw.use_device(own_device):
+        for fault, given in (unfit | {"mapped": buffer(mapped_at_creation=True)}).items():
+            with pytest.raises(tw.Error, match=fault):
+                tw.from_wgpu(given, 5, tw.float32)
+    with tw.use_device("cpu"), pytest.raises(tw.UnsupportedError, match="no wgpu buffers"):
+        tw.to_wgpu(tw.ones(3))
+
+
+def test_a_buffer_destroyed_behind_a_tensor_raises(own_device):
+    buffer = own_device.create_buffer_with_data(data=np.ones(8, np.float32), usage=USAGE)
+    with tw.use_device(own_device):
+        tensor, other = tw.from_wgpu(buffer, 8, tw.float32), tw.asarray(np.ones(8, np.float32))
+        given, captured, passed = tw.jit(lambda x: x + 1), tw.jit(lambda x: x + tensor), tw.jit(lambda x: x)(tensor)
+        uses = [tensor.tolist, passed.tolist, lambda: given(tensor).tolist(), lambda: captured(other).tolist()]
+        assert [use()[0] for use in uses * 3] == [1, 1, 2, 2] * 3
+        buffer.destroy()
+        for use in uses:
+            with pytest.raises(tw.DeviceError, match="destroyed"):
+                use()
+        assert given(other).tolist() == [2] * 8
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_pickled_session_needs_no_files(tmp_path, external):
+    onnx.save(onnx_model(), tmp_path / "model.onnx", save_as_external_data=external)
+    session, x = tw.InferenceSession(tmp_path / "model.onnx", precision="float16"), normal(5, 40)
+    [before], pickled = session.run(None, {"x": x}), pickle.dumps(session)
+    del session
+    gc.collect()
+    shutil.rmtree(tmp_path)
+    [after] = pickle.loads(pickle.dumps(pickle.loads(pickled))).run(None, {"x": x})
+    np.testing.assert_array_equal(after, before)
+    np.testing.assert_allclose(after, expected(x), atol=5e-3)
+
+
+def test_a_pickled_tfjs_model_needs_no_files(tmp_path):
+    graph, x = tw.tfjs.load_model(tfjs_folder(tmp_path)), normal(5, 40)
+    graph.predict(x)
+    shutil.rmtree(tmp_path)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(graph)).predict(x), expected(x), atol=1e-5)
