@@ -110,3 +110,18 @@ def test_a_sum_of_more_tensors_than_can_be_bound(webgpu_limits):
 def test_a_plan_of_another_format_is_refused():
     with pytest.raises(tw.Error, match="format"):
         Plan.from_json('{"format": 99}')
+
+
+@pytest.mark.parametrize("groups", [1, 4, 16])
+def test_group_norm_of_a_channels_last_image_stays_channels_last(groups):
+    def normalised(xp, x):
+        flat = xp.reshape(xp.permute_dims(x, (0, 3, 1, 2)), (2, groups, -1))
+        centred = flat - xp.mean(flat, axis=-1, keepdims=True)
+        unit = centred / xp.sqrt(xp.mean(centred**2, axis=-1, keepdims=True) + 1e-5) * 2.0
+        return xp.permute_dims(xp.reshape(unit, (2, 16, 45, 48)), (0, 2, 3, 1))
+
+    gpu, plan, constants = compiled(lambda x: normalised(tw, x), (2, 45, 48, 16))
+    assert set(families(plan)) == {"reduce", "map"}
+    assert all(slot.sizes[0] < 2 * 45 * 48 for slot in plan.slots if slot.kind == "temporary")  # no copy of the image
+    x = rng.standard_normal((2, 45, 48, 16), np.float32) + 3
+    np.testing.assert_allclose(Executable(gpu, plan, constants).run([x], {}, True)[0], normalised(np, x), atol=1e-4)

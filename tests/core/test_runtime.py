@@ -7,10 +7,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import cffi
 import numpy as np
 import pytest
 
 import tensorweft as tw
+from tensorweft.gpu.c_types import parse_types_quickly
 from tensorweft.kernels.gemm_variants import Problem, ranked_variants
 from tensorweft.runtime import devices, tuning
 
@@ -135,3 +137,17 @@ def test_a_profile_times_kernels_and_writes_a_trace(tmp_path):
     profile.save_trace(tmp_path / "trace.json")
     spans = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert any(span.get("cat") == "kernel" and span["dur"] > 0 for span in spans)
+
+
+def test_quickly_parsed_c_types_are_the_same_types():
+    def header():
+        ffi = cffi.FFI()
+        ffi.cdef("typedef struct Pair { int a, b; } Pair; typedef struct Impl *Handle;")
+        return ffi
+
+    quick, plain = header(), header()
+    parse_types_quickly(quick)
+    for name in ("Pair *", "Handle[]", "struct Pair *", "void(Pair, void *)", "uintptr_t"):
+        found, expected = (ffi._typeof(name, consider_function_as_funcptr=True) for ffi in (quick, plain))
+        assert (found.cname, found.kind) == (expected.cname, expected.kind)
+    assert quick.typeof("Pair *") is quick.typeof("struct Pair *")

@@ -71,7 +71,7 @@ def _allowance(reader: Node, source: Node) -> float:
     """How costly `source` may be to compute, given how often `reader` asks for each element."""
     if reader.op in ("append", "decode_attention", "packed_gemv"):
         return _IN_DECODING
-    if reader.op in ("gemm", "attention", "direct_conv", "windows"):
+    if reader.op in ("gemm", "attention", "direct_conv", "windows", "matmul", "conv"):
         return _IN_TILES
     once = reader.kind != "kernel" or reader.op in ("reduce", "softmax", "normalize")
     return math.inf if once and hint(reader.size) <= hint(source.size) else _UNDER_BROADCAST
@@ -93,7 +93,10 @@ def _choose_stored(
                 fixed.add(node)
         else:
             is_fixed = fixed.issuperset(node.inputs)
-            cost[node] = _own_cost(node) + sum(cost[x] for x in set(node.inputs) if len(users[x]) == 1 or is_fixed)
+            inlined = (
+                x for x in set(node.inputs) if is_fixed or (len(users[x]) == 1 and cost[x] <= _allowance(node, x))
+            )
+            cost[node] = _own_cost(node) + sum(cost[x] for x in inlined)
             if is_fixed:
                 fixed.add(node)
 
@@ -110,13 +113,14 @@ def _choose_stored(
         elif node in fixed and cost[node] <= _FOR_WEIGHTS:
             store = False
         else:
-            store = not _is_free(node) and (len(paths[node]) > 1 or cost[node] > allowance[node])
+            most_paths = 2 if cost[node] <= 1 else 1  # one step on one stored tensor is cheaper than a copy of it
+            store = not _is_free(node) and (len(paths[node]) > most_paths or cost[node] > allowance[node])
         if store:
             stored.add(node)
         if store or node in task_of:
             paths[node], allowance[node] = {task_of.get(node, node)}, math.inf
         for place, source in enumerate(node.inputs):
-            moved = {(path, node, place) for path in list(paths[node])[:2]}
+            moved = {(path, node, place) for path in list(paths[node])[:3]}
             paths[source] |= paths[node] if node.kind == "elementwise" else moved
             allowance[source] = min(allowance[source], allowance[node], _allowance(node, source))
     return stored

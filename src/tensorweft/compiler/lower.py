@@ -13,6 +13,7 @@ from tensorweft.compiler.fourier import lower_fft
 from tensorweft.compiler.options import Options
 from tensorweft.compiler.orders import Orders
 from tensorweft.compiler.scatter import lower_scatter
+from tensorweft.compiler.strided_norm import strided_norm
 from tensorweft.compiler.winograd import winograd, winograd_wins
 from tensorweft.gpu.target import Target
 from tensorweft.graph import build, dtypes
@@ -227,6 +228,13 @@ def _row_composite(lowering: Lowering, node: Node) -> Node | None:
     return lowering.expanded(decomposed(node), node.inputs)
 
 
+def _normalize(lowering: Lowering, node: Node) -> Node | None:
+    x = node.inputs[0]
+    if strided := strided_norm(node, lowering.orders):
+        return lowering.expanded(strided, [x, *x.inputs])
+    return _row_composite(lowering, node)
+
+
 def _attention(lowering: Lowering, node: Node) -> Node | None:
     unbounded = lowering.options.every_size and any(isinstance(x.shape[-1], Sym) for x in node.inputs[:3])
     if node.dtype != dtypes.float64 and not unbounded:
@@ -248,7 +256,7 @@ RULES: dict[str, Callable[[Lowering, Node], Node | None]] = {
     "conv": _fastest_conv,
     "fft": lambda lowering, node: lower_fft(node),
     "matmul": _matmul,
-    "normalize": _row_composite,
+    "normalize": _normalize,
     "pool": _pool,
     "reduce": lambda lowering, node: lowering.reduction(node.inputs[0], node.attrs["combine"], node.attrs["axes"]),
     "scan": _scan,

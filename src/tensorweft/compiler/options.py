@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tensorweft.gpu.target import Shader
 
 
 @dataclass(frozen=True)
@@ -18,3 +21,10 @@ class Options:
     every_size: bool = False
     # The kernel variant to use for each named problem, where it has been measured.
     variants: Mapping[str, str] = field(default_factory=dict)
+
+
+class Progress(NamedTuple):
+    """Told of a plan's parts as soon as they are settled, so that a runtime can start on them."""
+
+    on_constants: Callable[[list[Any]], object] = id
+    on_shader: Callable[[Shader], object] = id

@@ -14,6 +14,7 @@ from tensorweft.graph.node import Node, topological
 from tensorweft.kernels.indices import inverse
 
 Order = tuple[int, ...]
+_LOOK_BACK = 8
 
 
 class Orders(dict[Node, Order]):
@@ -30,7 +31,7 @@ class Orders(dict[Node, Order]):
             return tuple(range(node.ndim))
         source = node.inputs[0]
         if node.kind == "elementwise" or node.op in ("concat", "broadcast"):
-            source = max(node.inputs, key=lambda x: (hint(x.size), x.depth))
+            source = _main_operand(node)
             extra = node.ndim - source.ndim
             return (*range(extra), *(axis + extra for axis in self[source]))
         place = inverse(self[source])
@@ -47,8 +48,25 @@ class Orders(dict[Node, Order]):
                 addressed = len(node.inputs) - 1
                 return inverse([min(place[:addressed])] * (node.ndim - source.ndim + addressed) + [*place[addressed:]])
             case "reshape":
-                return _reshaped([hint(size) for size in source.shape], place, [hint(size) for size in node.shape])
+                origin = _before_reshapes(source)
+                old, new = ([hint(size) for size in x.shape] for x in (origin, node))
+                return _reshaped(old, inverse(self[origin]), new)
         return tuple(range(node.ndim))
+
+
+def _main_operand(node: Node) -> Node:
+    return max(node.inputs, key=lambda x: (hint(x.size), x.depth))
+
+
+def _before_reshapes(node: Node) -> Node:
+    """Merging axes forgets how they lay, so look back over a few steps that keep every element in its place."""
+    origin = node
+    for _ in range(_LOOK_BACK):
+        source = _main_operand(node) if node.kind == "elementwise" or node.op == "reshape" else None
+        if source is None or node.op == "keep" or hint(source.size) != hint(node.size):
+            break
+        origin, node = source if node.op == "reshape" else origin, source
+    return origin
 
 
 def _reshaped(old: list[int], place: Order, new: list[int]) -> Order:

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from tensorweft.compiler.decoding import lower_decoding
 from tensorweft.compiler.lower import Lowering
 from tensorweft.compiler.memory import share_slots
-from tensorweft.compiler.options import Options
+from tensorweft.compiler.options import Options, Progress
 from tensorweft.compiler.packed import lower_packed
 from tensorweft.compiler.patterns import raise_patterns
 from tensorweft.compiler.plan import Plan
 from tensorweft.compiler.schedule import Schedule
 from tensorweft.compiler.siblings import merge_siblings
 from tensorweft.compiler.simplify import simplify
-from tensorweft.gpu.target import Shader, Target
+from tensorweft.gpu.target import Target
 from tensorweft.graph.expressions import Sizes
 from tensorweft.graph.guards import Assumptions
 from tensorweft.graph.node import Graph
 
 
 def compile_graph(
-    graph: Graph, target: Target, options: Options, sizes: Sizes, on_shader: Callable[[Shader], object] = id
+    graph: Graph, target: Target, options: Options, sizes: Sizes, progress: Progress | None = None
 ) -> tuple[Plan, list[Any]]:
-    """A plan that suits the example `sizes`, and the data for its constant slots.
-
-    `on_shader` gets each shader as soon as it is written, so that a driver can start on it.
-    """
+    """A plan that suits the example `sizes`, and the data for its constant slots."""
     assumptions, lowering = Assumptions(sizes), Lowering(target, options)
     with assumptions.active():
         outputs = simplify(graph.outputs)
@@ -36,7 +32,7 @@ def compile_graph(
         if not options.every_size:
             outputs = lower_decoding(outputs, target)
         outputs = simplify(lowering.run(outputs))
-        schedule = Schedule(Graph(graph.inputs, outputs), target, options, on_shader)
+        schedule = Schedule(Graph(graph.inputs, outputs), target, options, progress or Progress())
         slots, launches, results = share_slots(
             schedule.slots, schedule.launches, schedule.outputs, target.binding_bytes
         )

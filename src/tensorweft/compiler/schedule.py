@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorweft.compiler.epilogues import is_literal
 from tensorweft.compiler.fuse import fuse
-from tensorweft.compiler.options import Options
+from tensorweft.compiler.options import Options, Progress
 from tensorweft.compiler.orders import Orders
 from tensorweft.compiler.plan import Output, Slot
 from tensorweft.compiler.precision import stored_as_half
 from tensorweft.compiler.simplify import is_empty
 from tensorweft.errors import UnsupportedError
-from tensorweft.gpu.target import Shader, Target
+from tensorweft.gpu.target import Target
 from tensorweft.graph import dtypes
 from tensorweft.graph.constant import Constant, derived
 from tensorweft.graph.dtypes import DType
@@ -29,7 +29,7 @@ from tensorweft.kernels.task import Layout, Task
 
 
 class Schedule:
-    def __init__(self, graph: Graph, target: Target, options: Options, on_shader: Callable[[Shader], object]) -> None:
+    def __init__(self, graph: Graph, target: Target, options: Options, progress: Progress) -> None:
         self.slots: list[Slot] = []
         self.constants: list[Any] = []  # `Constant`s, and arrays that are already on the device
         self.launches: list[Launch] = []
@@ -51,6 +51,7 @@ class Schedule:
         positions = {node: at for at, node in enumerate(graph.inputs)}
         for node in leaves:
             self._place_leaf(node, positions, node in halved)
+        progress.on_constants(self.constants)
         for chain in tasks:
             self._place_result(chain[-1], chain[-1] in results, chain[-1] in halved)
             if chain[0].op in ("append", "reserve"):
@@ -60,7 +61,7 @@ class Schedule:
                 settings = (options.bake_sizes, options.every_size, self._scratch, self._message_number)
                 for launch in self._emit(Task(chain, self._layouts, self._orders, target, *settings)):
                     self.launches.append(launch)
-                    on_shader(launch.shader)
+                    progress.on_shader(launch.shader)
         pairs = zip(sources, graph.outputs, strict=True)
         self.outputs = [Output(self._layouts[source].slot, node.shape, node.dtype) for source, node in pairs]
 

@@ -7,11 +7,13 @@ import functools
 import importlib
 import importlib.util
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tensorweft.errors import DeviceError
 from tensorweft.gpu import forks
+from tensorweft.gpu.c_types import parse_types_quickly
 from tensorweft.gpu.target import MatrixUnit
 
 DriverName = Literal["wgpu", "dawn"]
@@ -94,6 +96,7 @@ def _adapters_of(driver: DriverName) -> list[Adapter]:
         toggles = {"enable_toggles": _DAWN_TOGGLES, "disable_toggles": ["timestamp_quantization"]}
         native_module(driver, "extras").set_instance_extras(**toggles)
     else:
+        parse_types_quickly(native_module(driver, "_api").ffi)
         with contextlib.suppress(RuntimeError):  # another library has made the instance already
             native_module(driver, "extras").set_instance_extras(backends=["Primary"])  # OpenGL is slow to start
     adapters = [
@@ -116,7 +119,24 @@ def opengl_adapters() -> list[Adapter]:
     instance = lib.wgpuCreateInstance(descriptor)
     found = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, ffi.NULL))
     lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, found)
-    return [_described(api.GPU()._create_adapter(handle), "wgpu", at, None) for at, handle in enumerate(found)]
+    described = [_described(api.GPU()._create_adapter(handle), "wgpu", at, None) for at, handle in enumerate(found)]
+    return [adapter for adapter in described if not _confuses_textures(adapter)]
+
+
+def _confuses_textures(adapter: Adapter) -> bool:
+    """wgpu takes compute shaders as a sign that GLSL can number its bindings, which it can only from 4.2 on.
+
+    In an older context that has them as an extension, as NVIDIA's does, every texture of a shader is the first.
+    """
+    version = re.match(r"(\d+)\.(\d+)", adapter.driver_version)  # that of OpenGL ES starts with its name
+    is_older = version is not None and (int(version[1]), int(version[2])) < (4, 2)
+    return is_older and adapter.handle.limits["max-compute-workgroup-size-x"] > 0
+
+
+def drawing_adapters() -> list[Adapter]:
+    """Those for the texture back end: hardware first, and then OpenGL first."""
+    others = [adapter for adapter in _adapters_of("wgpu") if adapter.backend != "OpenGL"]
+    return sorted(opengl_adapters() + others, key=lambda adapter: adapter.kind == "software")
 
 
 def adapters() -> list[Adapter]:

@@ -6,16 +6,18 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorweft.compiler.options import Options
+from tensorweft.compiler.options import Options, Progress
+from tensorweft.gpu.textures.device import TextureGpu
 from tensorweft.graph.evaluate import evaluate
 from tensorweft.graph.expressions import Sizes
 from tensorweft.graph.node import Graph
-from tensorweft.runtime import profiling, tuning
+from tensorweft.runtime import profiling, tuning, weights
 from tensorweft.runtime.arrays import Array, to_host
 from tensorweft.runtime.devices import Device, counters, gpu_of
 
@@ -37,12 +39,19 @@ class Program:
         self._executables: list[Executable] = []
         self._borrowers: Counter[tuple[int, ...]] = Counter()
         self._borrowed_seconds = 0.0
+        self._textures = None
+        if isinstance(self._gpu, TextureGpu):
+            from tensorweft.runtime.texture_replay import TextureProgram
+
+            self._textures = TextureProgram(graph, self._gpu, options)
 
     def run(self, inputs: Sequence[Array], sizes: Sizes, fetch: bool = False) -> list[Array]:
         """With `fetch` the results are host arrays of the caller's own; otherwise they stay on the device."""
         if self._gpu is None:
             given = dict(zip(self.graph.inputs, to_host(inputs), strict=True))
             return [np.array(result, order="C") for result in evaluate(self.graph.outputs, given, sizes)]
+        if self._textures:
+            return self._textures.run(inputs, sizes, fetch)
         executable, borrowed = self._choose(sizes)
         if self._tuner and tuning.is_requested():
             executable = self._tune(executable, sizes)
@@ -93,6 +102,15 @@ class Program:
         assert self._gpu is not None
         counters.plans += 1
         options = replace(self._options, variants=self._tuner.winners) if self._tuner else self._options
-        with profiling.span("compile", "plan"):
-            plan, constants = compile_graph(self.graph, self._gpu.target, options, sizes, self._gpu.pipelines.start)
-        return Executable(self._gpu, plan, constants, sizes)
+        gpu, uploads = self._gpu, []
+        # Weights upload and shaders compile while the rest of the plan is written.
+        with profiling.span("compile", "plan and weights"), ThreadPoolExecutor(1, "tensorweft-upload") as uploader:
+
+            def upload(constants: list[Any]) -> None:
+                if constants:
+                    uploads.append(uploader.submit(weights.on_device, gpu, constants))
+
+            plan, constants = compile_graph(
+                self.graph, gpu.target, options, sizes, Progress(upload, gpu.pipelines.start)
+            )
+        return Executable(gpu, plan, uploads[0].result() if uploads else constants, sizes)

@@ -43,7 +43,7 @@ class Executable:
         self.busy_seconds = 0.0
         self._gpu = gpu
         compiling = [gpu.pipelines.start(launch.shader) for launch in plan.launches]
-        with profiling.span("compile", "shaders and weights"):
+        with profiling.span("compile", "shaders"):
             self._constants = weights.on_device(gpu, constants)
             pipelines = [pipeline.result() for pipeline in compiling]
         self._inherited = [array for array in self._constants if array.checks]
