@@ -27,6 +27,7 @@ _INLINE = {
     | {"xor": "{} != {}", "not": "!{}", "min": "{} & {}", "max": "{} | {}", "lt": "!{} & {}", "le": "!{} | {}"},
     "i32": _INTEGER | {"neg": "-{}", "sign": "sign({})"},
     "u32": _INTEGER
+    | {"abs": "{}"}  # GLSL has no unsigned `abs`
     | {"neg": "0u - {}", "sign": "min({}, 1u)", "floordiv": "div_u32({}, {})", "fmod": "mod_u32({}, {})"},
     "i64": _WORD_PAIR
     | {"div": "divide_i64({}, {}).xy", "fmod": "divide_i64({}, {}).zw"}
