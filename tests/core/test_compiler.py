@@ -125,3 +125,17 @@ def test_group_norm_of_a_channels_last_image_stays_channels_last(groups):
     assert all(slot.sizes[0] < 2 * 45 * 48 for slot in plan.slots if slot.kind == "temporary")  # no copy of the image
     x = rng.standard_normal((2, 45, 48, 16), np.float32) + 3
     np.testing.assert_allclose(Executable(gpu, plan, constants).run([x], {}, True)[0], normalised(np, x), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_recognised_attention_keeps_a_wholly_masked_row_uniform(dtype):
+    x = rng.standard_normal((9, 16)).astype(dtype)
+    mask = np.tri(9, k=-1, dtype=bool)
+
+    def masked(x):
+        return tw.nn.softmax(tw.where(tw.asarray(mask), x @ x.T, float(np.finfo(dtype).min))) @ x
+
+    with tw.profile() as profile:
+        got = np.asarray(tw.jit(masked)(tw.asarray(x)))
+    assert "attention" in [event.name for event in profile.events]
+    np.testing.assert_allclose(got[:2], [x.astype(float).mean(0), x[0]], atol=2e-3)

@@ -32,6 +32,7 @@ from tensorweft.kernels.rows import LONGEST_ROW
 
 _UNROLLED_STEPS = 8
 _UNROLLED_TAPS = 32
+_MOST_KEYS_IN_SOFTWARE = 1 << 13  # those drivers end loops silently after 65,535 turns
 _LONGEST_LOOP = 1 << 12
 
 
@@ -91,8 +92,7 @@ class Lowering:
                 "mul", build.reshape(a, (batch, rows, depth, 1)), build.reshape(b, (batch, 1, depth, columns))
             )
             return _narrowed(build.reshape(self.reduction(terms, "add", [2]), (batch, rows, columns)), dtype)
-        sizes = (_rounded(size) for size in (batch, rows, columns, depth))
-        tile, splits = self._variant(Problem(*sizes, half=half))  # type: ignore[misc]
+        tile, splits = self._variant(Problem(_rounded(batch), _rounded(rows), _rounded(columns), _rounded(depth), half))
         if splits > 1:
             a = build.transpose(_in_parts(a, 2, splits, 0), (0, 2, 1, 3))
             a, b = (build.reshape(x, (batch * splits, *x.shape[2:])) for x in (a, _in_parts(b, 1, splits, 0)))
@@ -237,7 +237,8 @@ def _normalize(lowering: Lowering, node: Node) -> Node | None:
 
 def _attention(lowering: Lowering, node: Node) -> Node | None:
     unbounded = lowering.options.every_size and any(isinstance(x.shape[-1], Sym) for x in node.inputs[:3])
-    if node.dtype != dtypes.float64 and not unbounded:
+    endless = not lowering.target.unrolls and hint(node.inputs[1].shape[-2]) > _MOST_KEYS_IN_SOFTWARE
+    if node.dtype != dtypes.float64 and not unbounded and not endless:
         half = node.dtype == dtypes.float16 or lowering.options.half_precision
         if block := choose_block(node, lowering.target, half):
             return apply("attention", *node.inputs, **node.attrs, block=block)

@@ -72,7 +72,7 @@ def _before_reshapes(node: Node) -> Node:
 def _reshaped(old: list[int], place: Order, new: list[int]) -> Order:
     """Each new axis goes where the old axis lies that a step along it advances."""
     ends = list(itertools.accumulate(reversed(old), lambda a, b: a * b))
-    places = []
+    places: list[int] = []
     for axis, size in enumerate(new):
         stride = math.prod(new[axis + 1 :])
         inner_axes = next((count for count, end in enumerate(ends) if stride < end), None)

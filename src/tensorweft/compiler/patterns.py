@@ -141,7 +141,8 @@ def _scores(node: Node, steps: int = 6) -> tuple[Node, float, list[Node]] | None
             # A fill so low that it swallows any score can be added instead of chosen.
             fill = scalar_value(_bare(node.inputs[3 - kept]))
             if fill is not None and fill <= (-65504 if node.dtype == dtypes.float16 else -1e30):
-                branches = [build.number(0, node.dtype), build.number(fill, node.dtype)][:: 1 if kept == 1 else -1]
+                wide = dtypes.accumulator(node.dtype)
+                branches = [build.number(0, wide), build.number(min(fill, -1e30), wide)][:: 1 if kept == 1 else -1]
                 choices.append((node.inputs[kept], apply("where", node.inputs[0], *branches)))
     for x, bias in choices:
         if same_shape(x.shape, node.shape) and (inner := _scores(x, steps - 1)):
@@ -157,7 +158,8 @@ def _attention(node: Node) -> Node | None:
             return None
         weights = _bare(weights.inputs[2])
     found = _scores(weights.inputs[0]) if weights.op == "softmax" and not weights.attrs["log"] else None
-    if found is None or any(bias.dtype.itemsize > v.dtype.itemsize for bias in found[2]):
+    wide = dtypes.accumulator(v.dtype)
+    if found is None or any(bias.dtype.itemsize > wide.itemsize for bias in found[2]):
         return None
     product, scale, biases = found
     factors = []
@@ -168,7 +170,7 @@ def _attention(node: Node) -> Node | None:
     q, k = factors[0], build.swap_last(factors[1])
     if not same_shape(score_shape(q, k, v), weights.shape):
         return None
-    bias = [build.cast(term, v.dtype) for term in biases]
+    bias = [build.cast(term, wide) for term in biases]
     while len(bias) > 1:
         bias.append(apply("add", bias.pop(), bias.pop()))
     return apply("attention", q, k, v, *bias, scale=scale, zero_masked=zero_masked)

@@ -70,6 +70,6 @@ def _transformed_filters(w: Node) -> Node:
     assert data is not None
 
     def recipe() -> np.ndarray:
-        return (np.kron(_FILTER, _FILTER) @ data.array().reshape(9, -1)).reshape(16, *shape[2:])
+        return np.asarray(np.kron(_FILTER, _FILTER) @ data.array().reshape(9, -1)).reshape(16, *shape[2:])
 
     return Node("const", (), {}, (16, *shape[2:]), w.dtype, derived(("winograd", data, shape), recipe))

@@ -51,12 +51,14 @@ def score_shape(q: Node, k: Node, v: Node) -> Shape:
 
 
 def _infer_attention(q: Node, k: Node, v: Node, bias: Node | None = None, **_: object) -> Type:
-    if q.dtype.kind != "f" or any(other.dtype != q.dtype for other in (k, v, bias or q)):
+    if q.dtype.kind != "f" or k.dtype != q.dtype or v.dtype != q.dtype:
         raise DTypeError(f"attention needs floats of one type, not {q.dtype}, {k.dtype} and {v.dtype}")
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ShapeError(f"queries {q.shape}, keys {k.shape} and values {v.shape} do not fit together")
     scores = score_shape(q, k, v)
     if bias is not None:
+        if dtypes.accumulator(bias.dtype) != dtypes.accumulator(q.dtype):
+            raise DTypeError(f"attention in {q.dtype} cannot take a bias of {bias.dtype}")
         build.broadcast(bias, scores)
     return (*scores[:-1], v.shape[-1]), q.dtype
 

@@ -21,7 +21,8 @@ class Constant:
     __slots__ = ("__weakref__", "_array", "_recipe", "steps")
 
     def __init__(self, source: HostArray | Callable[[], HostArray]) -> None:
-        self._array, self._recipe = (None, source) if callable(source) else (source, None)
+        self._array: HostArray | None = None if callable(source) else source
+        self._recipe: Callable[[], HostArray] | None = source if callable(source) else None
         self.steps = 0  # how many folded operations each reading repeats
 
     def array(self) -> HostArray:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from tensorweft.errors import DTypeError, ShapeError
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import HostArray

@@ -45,7 +45,7 @@ def from_json(data: Any) -> Dim:
 
 def _source(data: Any) -> str:
     if isinstance(data, list):
-        return "(" + data[0].join(map(_source, data[1:])) + ")"
+        return "(" + str(data[0]).join(map(_source, data[1:])) + ")"
     return f"sizes[{data!r}]" if isinstance(data, str) else str(data)
 
 

@@ -60,7 +60,7 @@ class Assumptions:
 
     def is_nonnegative(self, value: Sym) -> bool:
         answer = self.hint(value) >= 0
-        self._record(value if answer else -value - 1, ">=")
+        self._record(value if answer else -1 - value, ">=")
         return answer
 
     def pin(self, value: Sym) -> int:

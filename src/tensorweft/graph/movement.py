@@ -43,8 +43,8 @@ def _infer_slice(x: Node, starts: Shape, steps: Ints, shape: Shape) -> Type:
 
 
 def _slice(x: HostArray, starts: Ints, steps: Ints, shape: Ints) -> HostArray:
-    stepped = x[(*(slice(start, None, step) for start, step in zip(starts, steps, strict=True)), ...)]
-    return stepped[(*(slice(count) for count in shape), ...)]
+    stepped = x[tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))]
+    return np.asarray(np.asarray(stepped, x.dtype)[tuple(map(slice, shape))], x.dtype)
 
 
 def dilated(size: Dim, dilation: int) -> Dim:

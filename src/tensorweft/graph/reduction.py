@@ -51,7 +51,7 @@ def _infer_argsort(x: Node, descending: bool, count: Dim | None = None) -> Type:
     return x.shape if count is None else (*x.shape[:-1], count), dtypes.int32
 
 
-def _argsort(x: HostArray, descending: bool, count: int | None = None) -> HostArray:
+def _argsort(x: HostArray, descending: bool, count: int | None = None) -> Any:
     if descending:
         return x.shape[-1] - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1][..., :count]
     return np.argsort(x, stable=True)[..., :count]

@@ -15,13 +15,17 @@ import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from tensorweft.errors import UnsupportedError
 
 MAX_SIZE = 2**31 - 1
-_memoised = functools.lru_cache(maxsize=1 << 14)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _memoised(function: _Function) -> _Function:
+    return cast(_Function, functools.lru_cache(maxsize=1 << 14)(function))
 
 
 class Atom:
@@ -59,17 +63,17 @@ def _oracle(value: Sym) -> Oracle:
     return oracle
 
 
-def _arithmetic(integer: Callable[[Any, Any], Any], real: Callable[[Any, Any], Any] | None = None) -> Any:
-    """An operator that stays symbolic beside an integer; beside a float, `real` gets the pinned value."""
+def _mixed(size: Sym, other: Any, integer: Callable[[Any, Any], Any], real: Callable[[Any, Any], Any]) -> Any:
+    """Stay symbolic beside an integer; beside a float, `real` gets the pinned value."""
+    if isinstance(other, (Sym, int)):
+        return integer(size, other)
+    if isinstance(other, numbers.Integral):
+        return integer(size, int(other))
+    return real(int(size), other) if isinstance(other, numbers.Real) else NotImplemented
 
-    def method(self: Sym, other: Any) -> Any:
-        if isinstance(other, (Sym, int)):
-            return integer(self, other)
-        if isinstance(other, numbers.Integral):
-            return integer(self, int(other))
-        return real(int(self), other) if real and isinstance(other, numbers.Real) else NotImplemented
 
-    return method
+def _operator(integer: Callable[[Any, Any], Any], real: Callable[[Any, Any], Any]) -> Any:
+    return lambda size, other: _mixed(size, other, integer, real)
 
 
 class Sym:
@@ -135,18 +139,27 @@ class Sym:
     def __abs__(self) -> Dim:
         return self if self >= 0 else -self
 
-    __add__ = __radd__ = _arithmetic(lambda a, b: _add(a, b), operator.add)
-    __mul__ = __rmul__ = _arithmetic(lambda a, b: _multiply(a, b), operator.mul)
-    __sub__ = _arithmetic(lambda a, b: _add(a, -b), operator.sub)
-    __rsub__ = _arithmetic(lambda a, b: _add(-a, b), lambda a, b: b - a)
-    __floordiv__ = _arithmetic(lambda a, b: _floor_divide(a, b))
-    __rfloordiv__ = _arithmetic(lambda a, b: _floor_divide(b, a))
-    __mod__ = _arithmetic(lambda a, b: a - b * _floor_divide(a, b))
-    __rmod__ = _arithmetic(lambda a, b: b - a * _floor_divide(b, a))
-    __ge__ = _arithmetic(lambda a, b: _nonnegative(a - b), operator.ge)
-    __gt__ = _arithmetic(lambda a, b: _nonnegative(a - b - 1), operator.gt)
-    __le__ = _arithmetic(lambda a, b: _nonnegative(b - a), operator.le)
-    __lt__ = _arithmetic(lambda a, b: _nonnegative(b - a - 1), operator.lt)
+    def __add__(self, other: Any) -> Any:
+        return _mixed(self, other, _add, operator.add)
+
+    def __mul__(self, other: Any) -> Any:
+        return _mixed(self, other, _multiply, operator.mul)
+
+    def __floordiv__(self, other: Any) -> Any:
+        return _mixed(self, other, _floor_divide, operator.floordiv)
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return _mixed(self, other, lambda a, b: _floor_divide(b, a), lambda a, b: b // a)
+
+    __radd__, __rmul__ = __add__, __mul__
+    __sub__ = _operator(lambda a, b: a + -b, operator.sub)
+    __rsub__ = _operator(lambda a, b: -a + b, lambda a, b: b - a)
+    __mod__ = _operator(lambda a, b: a - b * (a // b), operator.mod)
+    __rmod__ = _operator(lambda a, b: b - a * (b // a), lambda a, b: b % a)
+    __ge__ = _operator(lambda a, b: _nonnegative(a - b), operator.ge)
+    __gt__ = _operator(lambda a, b: _nonnegative(a - b - 1), operator.gt)
+    __le__ = _operator(lambda a, b: _nonnegative(b - a), operator.le)
+    __lt__ = _operator(lambda a, b: _nonnegative(b - a - 1), operator.lt)
 
 
 Dim: TypeAlias = int | Sym
@@ -190,7 +203,7 @@ def surely_nonnegative(value: Dim) -> bool:
 
 
 def product(values: Iterable[Dim]) -> Dim:
-    return math.prod(values)  # type: ignore[type-var, return-value]
+    return math.prod(values)
 
 
 def ceil_div(numerator: Dim, divisor: Dim) -> Dim:
@@ -345,7 +358,8 @@ def _factors_to_try(rest: Dim, divisor: Dim) -> list[Dim]:
     content = math.gcd(*terms_of(divisor).values())
     common = {math.gcd(content, c) for monomial, c in terms_of(rest).items() if monomial} - {1}
     symbolic = [size for index, size in by_index(rest).items() if index and isinstance(size, Sym) and size.low > 0]
-    return [factor for factor in (*symbolic, *sorted(common, reverse=True)) if not same(factor, divisor)]
+    factors: list[Dim] = [*symbolic, *sorted(common, reverse=True)]
+    return [factor for factor in factors if not same(factor, divisor)]
 
 
 @_memoised
@@ -366,7 +380,7 @@ def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
         if not inner.name:
             offset = terms_of(rest).get((), 0)
             return whole + (inner.numerator + offset * inner.divisor) // (inner.divisor * divisor)
-    return whole + _quotient(rest, divisor)
+    return cast("Dim", whole + _quotient(rest, divisor))
 
 
 def _quotient(numerator: Dim, divisor: Dim) -> Sym:

@@ -69,7 +69,7 @@ class Problem(NamedTuple):
 
 
 class Speed(NamedTuple):
-    """Fitted to timings of 45 shapes, and of whole models, on an NVIDIA H200. On other devices the autotuner corrects the ranking."""
+    """Fitted to timings of 45 shapes and of whole models on an NVIDIA H200. Elsewhere the autotuner corrects it."""
 
     rate: float  # thousands of multiply-adds a microsecond, on one busy core
     latency: float  # microseconds for one step along the depth, on an idle core

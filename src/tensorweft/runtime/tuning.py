@@ -75,7 +75,7 @@ class Tuner:
             measured = False
             for problem in problems:
                 ranked = ranked_variants(problem, self._gpu.target)
-                if self.winners.get(str(problem)) in map(str, ranked) or not threading.main_thread().is_alive():
+                if self.winners.get(str(problem), "") in map(str, ranked) or not threading.main_thread().is_alive():
                     continue
                 seconds = time_variants(self._gpu, problem, ranked[:_CANDIDATES])
                 fastest = min(seconds)
