@@ -78,6 +78,38 @@ def test_a_padded_batch():
     assert_same([np.asarray(x) for x in found], pair.theirs.run(None, feeds(pair.theirs, [[1], [2]], theirs) | mask))
 
 
+def test_the_exporters_way_of_counting_tokens_needs_no_read_back(copies):
+    """They take the total from the mask's shape, rotate outside attention, and join each sum to its norm."""
+    text = """(float[b,n,32] x, int64[b,t] attention_mask, int64[b,n] positions, float[b,1,p,16] k, float[b,1,p,16] v)
+    => (float[b,n,32] y, float[b,1,t,16] longer_k, float[b,1,t,16] longer_v) <int64[1] ones = {1}, int64 one = {1}> {
+        counts = ReduceSum(attention_mask, ones)
+        wide_lasts = Sub(counts, ones)
+        lasts = Cast<to=6>(wide_lasts)
+        shape = Shape(attention_mask)
+        wide_total = Gather(shape, one)
+        total = Cast<to=6>(wide_total)
+        q = com.microsoft.RotaryEmbedding(x, positions, cos, sin)
+        narrow = MatMul(x, w)
+        turned = com.microsoft.RotaryEmbedding(narrow, positions, cos, sin)
+        a, longer_k, longer_v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(
+            q, turned, narrow, k, v, lasts, total)
+        y = com.microsoft.SkipSimplifiedLayerNormalization<epsilon=1e-5>(a, x, gain)
+    }"""
+    built = model(text, cos=np.cos(normal(20, 8)), sin=np.sin(normal(20, 8)), w=normal(32, 16) / 6, gain=normal(32))
+    ours, theirs, traces = tw.InferenceSession(built), reference(built), tw.stats().traces
+    found = expected = [None, *normal(2, 2, 1, 0, 16)]
+    for count in (3, 1, 1, 1, 1):
+        held = expected[1].shape[2]
+        given = {"x": normal(2, count, 32) + held / 9, "attention_mask": np.ones((2, held + count), np.int64)}
+        given["positions"] = np.tile(np.arange(held, held + count), (2, 1))
+        with tw.profile() as profile:
+            found = ours.run_on_device(None, given | {"k": found[1], "v": found[2]})
+        expected = theirs.run(None, given | {"k": expected[1], "v": expected[2]})
+        assert not {"host", "download"} & {event.category for event in profile.events}
+        assert_same(np.asarray(found[0]), expected[0])
+    assert (tw.stats().traces - traces, len(copies)) == (2, 2)
+
+
 PLAIN = """
 (float[b,2,n,8] q, float[b,2,n,8] k, float[b,2,n,8] v, float[b,2,p,8] past_k, float[b,2,p,8] past_v)
 => (float[b,2,n,8] y, float[b,2,t,8] present_k, float[b,2,t,8] present_v) {

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from llm.tiny import empty_past, feeds, greedy
+from llm.tiny import CONFIG, empty_past, feeds, greedy
 from onnx_models.building import reference, relative_l2
 
 import tensorweft as tw
@@ -62,6 +62,32 @@ def test_it_answers_in_words():
     assert "Paris" in "".join(model.stream(QUESTION, max_tokens=12))
 
 
+LLAMA3_ROTARY = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model_type": "qwen2", "tie_word_embeddings": True},
+        {"model_type": "mistral", "sliding_window": 4, "head_dim": 32},
+        {"mlp_bias": True, "rope_parameters": {"rope_type": "llama3", "rope_theta": 500.0, **LLAMA3_ROTARY}},
+    ],
+)
+def test_each_type_of_checkpoint_gives_the_logits_of_transformers(settings, tmp_path):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    network, ids = AutoModelForCausalLM.from_config(AutoConfig.for_model(**CONFIG | settings)), [list(range(12))]
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight.normal_(0, 0.3)
+        expected = network(torch.tensor(ids)).logits.numpy()
+    network.save_pretrained(tmp_path)
+    session = tw.InferenceSession(read_checkpoint(tmp_path, settings_in(tmp_path / "config.json"), None))
+    assert relative_l2(session.run(["logits"], feeds(session, ids, empty_past(session)))[0], expected) < 1e-4
+
+
 def exported(network, path):
     """A plain graph that concatenates its past, as Optimum writes it."""
     import torch
@@ -96,7 +122,6 @@ def exported(network, path):
 @pytest.mark.parametrize("name", ["distilbert/distilgpt2", "small llama"])
 def test_a_plain_export_gives_the_same_tokens_from_one_plan(name, tmp_path):
     import torch
-    from llm.tiny import CONFIG
     from transformers import AutoModelForCausalLM, LlamaConfig
 
     torch.manual_seed(0)

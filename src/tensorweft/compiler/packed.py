@@ -11,7 +11,7 @@ from tensorweft.graph import build, dtypes
 from tensorweft.graph.decoding import dequantized, times_matrix
 from tensorweft.graph.guards import hint, typical
 from tensorweft.graph.node import PRIMITIVES, Node, Primitive, apply, labelled, rewrite, topological, users_of
-from tensorweft.graph.sym import Dim, product, same, same_shape
+from tensorweft.graph.sym import Dim, Sym, product, same, same_shape
 
 _MOST_GEMV_ROWS = 8
 # Matrix units outrun a loader that unpacks, so with this many rows a matrix is unpacked once, into a temporary.
@@ -56,7 +56,8 @@ def _families(left: Node, readers: Sequence[Node]) -> list[list[Node]]:
 def _lowered(node: Node, target: Target, options: Options) -> Node:
     x, *weights = node.inputs
     flat = (product(x.shape[:-1]), x.shape[-1])
-    if same(node.size * x.shape[-1], 0) or typical(flat[0]) > _MOST_GEMV_ROWS:
+    unbounded = options.every_size and isinstance(flat[0], Sym)
+    if unbounded or same(node.size * x.shape[-1], 0) or typical(flat[0]) > _MOST_GEMV_ROWS:
         matrix = dequantized(*node.inputs, **node.attrs)
         on_units = target.matrix_unit and (x.dtype == dtypes.float16 or options.half_precision)
         if on_units and hint(flat[0]) >= _ROWS_WORTH_UNPACKING and matrix.size <= _MOST_UNPACKED:

@@ -35,7 +35,7 @@ def read_checkpoint(folder: Path, config: Mapping[str, Any], bits: int | None) -
     if bits not in (None, 4, 8):
         raise ArgumentError(f"a checkpoint can be quantised to 4 or 8 bits, not {bits}")
     try:
-        files = [safe_open(path, "numpy") for path in sorted(folder.glob("model*.safetensors"))]
+        files: list[Any] = [safe_open(path, "numpy") for path in sorted(folder.glob("model*.safetensors"))]
     except SafetensorError as error:
         raise ModelError(f"the checkpoint in {folder} is damaged: {error}") from None
     homes = {name: file for file in files for name in file.keys()}  # noqa: SIM118

@@ -69,8 +69,8 @@ class Decoder:
             tokens = [operator.index(token) for token in prompt]
         except TypeError:
             raise ArgumentError("a prompt must be a flat sequence of integer tokens") from None
-        if not tokens or min(tokens) < 0:
-            raise ArgumentError("a prompt needs at least one token, and tokens are not negative")
+        if not tokens or not 0 <= min(tokens) <= max(tokens) < 2**31:
+            raise ArgumentError("a prompt needs at least one token, and tokens from the model's vocabulary")
         if max_tokens is not None and max_tokens < 0:
             raise ArgumentError(f"max_tokens must not be negative, but is {max_tokens}")
         if self.context_length is not None:

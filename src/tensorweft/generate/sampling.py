@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,7 +30,8 @@ def _drawn(logits: Tensor, key: Tensor, temperature: Tensor, top_k: int, top_p: 
     return ops.take(tokens, ops.reshape(random.categorical(key, scores), 1), mode="clip")
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True)
+class Choice:
     """Maps logits and a `Sampler`'s words to the token after the last position, in the shape `[1, 1]`."""
 
     dtype: DType

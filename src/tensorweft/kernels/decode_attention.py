@@ -28,7 +28,7 @@ def behind_views(node: Node, index: Index) -> tuple[Node, Index]:
 
 
 def emit_decode_attention(task: Task) -> list[Launch]:
-    node, kernel = task.node, Kernel(task, bake_sizes=True)
+    node, kernel = task.node, Kernel(task)
     q, k, v, *others = node.inputs
     biases, fresh = others[: node.attrs["biased"]], others[node.attrs["biased"] :]
     queries, (count, splits, length), keys = node.attrs["queries"], node.shape, k.shape[-2]

@@ -58,7 +58,7 @@ class CacheInput(ports.Input):
         shape = tuple([node.shape[axis] for axis in self._back["axes"]])
         return Node("transpose", (node,), self._back, shape, node.dtype)
 
-    def delivered(self, array: Array, _element: int) -> Tensor:
+    def delivered(self, array: Array) -> Tensor:
         return Tensor(self.shown(leaf(array.copy() if isinstance(array, np.ndarray) else array)))
 
 

@@ -148,8 +148,8 @@ class InferenceSession:
             function, arrays, _ = self._prepared(outputs, feeds, grows)
             results, result_layout, _ = function(arrays + self._random_state(), fetch=deliver is _as_array)
             if grows:
-                makers = [self._caches[name].delivered if name in self._caches else deliver for name in outputs]
-                return [make(*result) for make, *result in zip(makers, results, result_layout, strict=True)]
+                growing = map(self._caches.get, outputs)
+                return unflatten(results, result_layout, lambda array, kind: _delivered(array, kind, next(growing)))
             return unflatten(results, result_layout, deliver)
 
     def _prepared(
@@ -262,9 +262,13 @@ class Stepper:
     def carried(self) -> list[Tensor]:
         """As `run_on_device` would have given them."""
         return [
-            cache.delivered(self._arrays[at], 0) if cache else Tensor(leaf(self._arrays[at]))
+            cache.delivered(self._arrays[at]) if cache else Tensor(leaf(self._arrays[at]))
             for at, cache in self._carried
         ]
+
+
+def _delivered(result: Array, element: int, cache: caches.CacheInput | None) -> Any:
+    return cache.delivered(result) if cache else _as_tensor(result, element)
 
 
 def _as_array(result: Any, element: int) -> Any:

@@ -127,7 +127,7 @@ def group_query_attention(
         else:
             at = own_places[..., 0] if position_ids is None else position_ids[:, None, :]
             angles = [ops.take(table, at, axis=0, mode="strict") for table in (cos, sin)]
-        q, k = (rotated(x, *angles, interleaved=bool(rotary_interleaved)) for x in (q, k))  # type: ignore[misc]
+        q, k = (rotated(x, angles[0], angles[1], bool(rotary_interleaved)) for x in (q, k))
 
     if past_key is not None and past_value is not None:
         k, v = (
