@@ -14,13 +14,14 @@ from typing import Any
 
 from tensorweft.errors import ArgumentError, DeviceError, UnsupportedError
 from tensorweft.gpu import forks
-from tensorweft.gpu.adapters import Adapter, adapters, opengl_adapters
+from tensorweft.gpu.adapters import Adapter, adapters, drawing_adapters, opengl_adapters
 from tensorweft.gpu.device import Gpu
 from tensorweft.gpu.textures.device import TextureGpu
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import DType
 
 _INSTALL_ADVICE = "install your GPU's Vulkan, Metal or Direct3D 12 driver (on Debian and Ubuntu: mesa-vulkan-drivers)"
+_TEXTURE_CHOICES = ("texture", "texture-unpacked")
 _OPENGL_ADVICE = "on Debian and Ubuntu, install libegl1 and libgl1-mesa-dri"
 
 
@@ -91,10 +92,10 @@ def usable_adapters() -> list[Adapter]:
 def _choose(choice: str) -> Adapter | None:
     if choice == "cpu":
         return None
-    if choice in ("texture", "texture-unpacked"):
-        if not opengl_adapters():
-            raise DeviceError(f"no OpenGL 3.3 or OpenGL ES 3.0 adapter was found; {_OPENGL_ADVICE}")
-        return opengl_adapters()[0]
+    if choice in _TEXTURE_CHOICES:
+        if not drawing_adapters():
+            raise DeviceError(f"no usable OpenGL 3.3, OpenGL ES 3.0 or WebGPU adapter was found; {_OPENGL_ADVICE}")
+        return drawing_adapters()[0]
     found = usable_adapters()
     if choice == "auto":
         if not found or found[0].kind == "software":
@@ -121,15 +122,18 @@ def open_device(choice: str | int, limits: str | None = None) -> Device:
         forks.check_process()
     with _lock:
         adapter = _choose(str(choice))
-        packing = choice != "texture-unpacked"
-        key = (id(adapter), bool(limits), packing) if adapter else (None, False, False)
+        default = "texture" if adapter and adapter.backend == "OpenGL" else "compute"
+        back_end = str(choice) if choice in _TEXTURE_CHOICES else default
+        key = (id(adapter), bool(limits), back_end) if adapter else (None, False, "")
         if key not in _opened:
-            _opened[key] = Device(_open(adapter, bool(limits), packing) if adapter else None)
+            _opened[key] = Device(_open(adapter, bool(limits), back_end) if adapter else None)
         return _opened[key]
 
 
-def _open(adapter: Adapter, webgpu_limits: bool, packing: bool) -> Gpu:
-    return TextureGpu(adapter, webgpu_limits, packing) if adapter.backend == "OpenGL" else Gpu(adapter, webgpu_limits)
+def _open(adapter: Adapter, webgpu_limits: bool, back_end: str) -> Gpu:
+    if back_end == "compute":
+        return Gpu(adapter, webgpu_limits)
+    return TextureGpu(adapter, webgpu_limits, packing=back_end == "texture")
 
 
 def adopt(wrapper: Any, make: Callable[[], Gpu]) -> Device:
