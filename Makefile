@@ -5,19 +5,25 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest
 WORKERS ?= 2
 
-.PHONY: demo test test-browser test-long lint lint-web check-install clean
+.PHONY: demo test test-textures test-browser test-long lint lint-web check-install clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/semantic_search.py
 
 test: $(VENV)/has-test
-	scripts/with-system vulkan $(PYTEST) -n $(WORKERS) $(ARGS)
+	scripts/with-system vulkan scripts/with-system opengl $(PYTEST) -n $(WORKERS) $(ARGS)
+
+# The primitives' tests again, on OpenGL 3.3 without compute shaders.
+test-textures: $(VENV)/has-test
+	TENSORWEFT_DEVICE=texture MESA_GL_VERSION_OVERRIDE=3.3 MESA_GLSL_VERSION_OVERRIDE=330 MESA_GLES_VERSION_OVERRIDE=3.0 \
+	MESA_EXTENSION_OVERRIDE='-GL_ARB_compute_shader -GL_ARB_shader_storage_buffer_object' \
+	scripts/with-system opengl $(PYTEST) -n $(WORKERS) @tests/textures/primitives.txt $(ARGS)
 
 test-browser: $(VENV)/has-test $(VENV)/has-browser
 	scripts/with-system vulkan scripts/with-system chromium $(PYTEST) -n $(WORKERS) -m 'browser and not long' $(ARGS)
 
 test-long: $(VENV)/has-test $(VENV)/has-browser $(VENV)/has-demo $(VENV)/has-bench
-	scripts/with-system vulkan scripts/with-system chromium $(PYTEST) -m long $(ARGS)
+	scripts/with-system vulkan scripts/with-system opengl scripts/with-system chromium $(PYTEST) -m long $(ARGS)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check

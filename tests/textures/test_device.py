@@ -65,6 +65,13 @@ def test_a_tensor_longer_than_the_widest_texture_is_folded():
     np.testing.assert_array_equal(tw.flip(tw.asarray(x)) + 1, x[::-1] + 1)
 
 
+def test_a_long_pass_is_drawn_in_bands(monkeypatch):
+    monkeypatch.setattr(devices.gpu_of(tw.default_device()), "most_flops", 20_000)
+    a, b, before = normal(45, 30), normal(30, 37), tw.stats().dispatches
+    np.testing.assert_allclose(tw.asarray(a) @ tw.asarray(b), a @ b, atol=1e-5)
+    assert tw.stats().dispatches - before >= 5
+
+
 def test_what_cannot_be_done_is_named():
     with pytest.raises(tw.Error, match=r"add: .* do not fit a texture"):
         np.asarray(tw.arange(40_000)[:, None] + tw.arange(40_000))

@@ -78,12 +78,14 @@ class Replay:
         self._shapes_for = [evaluator(slot.shape) for slot in plan.slots]
         self._words_for = {at: evaluator(slot.source) for at, slot in enumerate(plan.slots) if slot.kind == "words"}
         self._uniforms_for = [evaluator(step.uniforms) for step in plan.passes]
+        self._flops_for = evaluator([step.flops for step in plan.passes])
         lengths = [len(step.uniforms) + 1 + len(step.reads) for step in plan.passes]
         self._starts = [0, *itertools.accumulate(-(-n // _UNIFORM_WORDS) * _UNIFORM_WORDS for n in lengths)]
         with gpu.raw.lock:
             self._uniforms = gpu.raw.buffer(4 * max(self._starts[-1], 4), UNIFORM | COPY_DST)
         self._sizes: Sizes | None = None
         self._shapes: list[tuple[int, ...]] = []
+        self._flops: list[int] = []
         self._extents: list[Extent] = []
         self._owners: dict[int, int] = {}
         self.forget_buffers()
@@ -98,7 +100,10 @@ class Replay:
             if sizes != self._sizes:
                 self._resize(sizes)
             storages = self._storages(inputs, sizes)
-            self._draw(storages, sizes)
+            if recording := profiling.active():
+                self._profile(storages, recording)
+            else:
+                self._draw(storages)
             checks, results = checks_of([*inputs, *self._constants.values()]), plan.outputs
             if plan.messages:
                 checks, results = (*checks, Check(storages[results[-1]], plan.messages)), results[:-1]
@@ -133,7 +138,7 @@ class Replay:
             words[start : start + len(block)] = block
         if words.size:
             self._gpu.raw.write(self._uniforms, 0, words)
-        self._sizes = dict(sizes)
+        self._flops, self._sizes = self._flops_for(sizes), dict(sizes)
 
     def _storages(self, inputs: Sequence[DeviceArray], sizes: Sizes) -> dict[int, TextureStorage]:
         gpu, slots = self._gpu, self._plan.slots
@@ -148,20 +153,34 @@ class Replay:
             storages[at] = storages[owner]
         return storages
 
-    def _draw(self, storages: dict[int, TextureStorage], sizes: Sizes) -> None:
-        raw, passes, recording = self._gpu.raw, self._plan.passes, profiling.active()
-        counters.dispatches += len(passes)
-        if recording is None:
-            for first in range(0, len(passes), _BATCH):
-                batch = range(first, min(first + _BATCH, len(passes)))
-                raw.submit(raw.record_draws([self._bound(number, storages) for number in batch]))
-            return
+    def _draw(self, storages: dict[int, TextureStorage]) -> None:
+        """Submits in batches that are short in time too; a pass that is too long for one goes in bands of rows."""
+        raw, most = self._gpu.raw, self._gpu.most_flops
+        batch: list[Draw] = []
+        queued = 0
+        for number, flops in enumerate(self._flops):
+            draw = self._bound(number, storages)
+            height = max(len(draw.rows) * most // max(flops, most), 1)
+            for first in draw.rows[::height]:
+                if len(batch) == _BATCH or (batch and queued + flops > most):
+                    raw.submit(raw.record_draws(batch))
+                    batch, queued = [], 0
+                batch.append(draw._replace(rows=draw.rows[first : first + height]))
+                queued += flops
+                counters.dispatches += 1
+        if batch:
+            raw.submit(raw.record_draws(batch))
+
+    def _profile(self, storages: dict[int, TextureStorage], recording: profiling.Profile) -> None:
+        """By the host's clock: OpenGL ES 3.0 has none on the device."""
+        raw = self._gpu.raw
+        counters.dispatches += len(self._flops)
         raw.wait()
-        for number, step in enumerate(passes):
+        for number, (step, flops) in enumerate(zip(self._plan.passes, self._flops, strict=True)):
             commands, started = raw.record_draws([self._bound(number, storages)]), time.perf_counter()
             raw.submit(commands)
             raw.wait()
-            seconds, (flops,) = time.perf_counter() - started, evaluator([step.flops])(sizes)
+            seconds = time.perf_counter() - started
             moved = sum(storages[at].texture.size for at in (step.target, *step.reads))
             recording.events.append(profiling.Event("kernel", step.name, started, seconds, step.nodes, moved, flops))
 
@@ -176,7 +195,8 @@ class Replay:
             kept[key] = self._gpu.raw.texture_group(
                 pipeline.layout, self._uniforms, 4 * start, 4 * (end - start), textures
             )
-        return Draw(pipeline.handle, kept[key], storages[step.target].texture)
+        target = storages[step.target].texture
+        return Draw(pipeline.handle, kept[key], target, range(target.height))
 
 
 def _share_textures(plan: TexturePlan, extents: Sequence[Extent]) -> dict[int, int]:

@@ -17,6 +17,7 @@ from tensorweft.graph.dtypes import HostArray
 
 _FRAGMENT_STAGE = 2
 _TEXTURE_UNITS = 16  # what every adapter has
+_MOST_FLOPS = 1 << 32  # of one submission: desktop systems reset a GPU that is busy with one for two seconds
 _WEBGPU_SIDE = 8192
 _LARGEST_SIDE = 1 << 15  # a texel's number stays within 32 bits
 # One triangle that covers the target.
@@ -80,6 +81,7 @@ class TextureGpu(Gpu):
             packing=packing,
         )
         self.has_timestamps = False
+        self.most_flops = _MOST_FLOPS
         self.raw = RawRenderer(adapter.driver, self._device, spin_seconds=0 if adapter.kind == "software" else 0.02)
         self.pool = TexturePool(self.raw, self.target.side, self._release_bind_groups)
         self.transfers = TextureTransfers(self.raw)

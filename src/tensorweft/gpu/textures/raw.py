@@ -15,6 +15,8 @@ _USAGE = "COPY_SRC|COPY_DST|TEXTURE_BINDING|RENDER_ATTACHMENT"
 
 class Texture(Buffer):
     __slots__ = ("height", "owners", "render_pass", "view", "width", "words")
+    width: int
+    height: int
 
     def __init__(self, texture: Any, words: int) -> None:
         self.width, self.height, _ = texture.size
@@ -30,6 +32,7 @@ class Draw(NamedTuple):
     pipeline: Any
     bind_group: Any
     target: Texture
+    rows: range
 
 
 class RawRenderer(RawDevice):
@@ -66,10 +69,11 @@ class RawRenderer(RawDevice):
     def record_draws(self, draws: Sequence[Draw]) -> Commands:
         lib, null = self._lib, self._ffi.NULL
         encoder = lib.wgpuDeviceCreateCommandEncoder(self._device, null)
-        for pipeline, bind_group, target in draws:
+        for pipeline, bind_group, target, rows in draws:
             render = lib.wgpuCommandEncoderBeginRenderPass(encoder, target.render_pass)
             lib.wgpuRenderPassEncoderSetPipeline(render, pipeline)
             lib.wgpuRenderPassEncoderSetBindGroup(render, 0, bind_group, 0, null)
+            lib.wgpuRenderPassEncoderSetScissorRect(render, 0, rows.start, target.width, len(rows))
             lib.wgpuRenderPassEncoderDraw(render, 3, 1, 0, 0)
             lib.wgpuRenderPassEncoderEnd(render)
             lib.wgpuRenderPassEncoderRelease(render)
