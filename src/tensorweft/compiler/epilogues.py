@@ -47,6 +47,8 @@ def _grow(
         node = order[heapq.heappop(queue)]
         if node in frames:
             continue
+        if node.kind not in ("elementwise", "view"):
+            break  # before its inputs are walked: a concatenation may have thousands, each a chain's start
         inside = [source for source in dict.fromkeys(node.inputs) if source in frames]
         operands.update(source for source in node.inputs if source not in frames and not is_literal(source))
         moves = node.op in ("reshape", "transpose")

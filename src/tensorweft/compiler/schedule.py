@@ -33,7 +33,7 @@ class Schedule:
         self.slots: list[Slot] = []
         self.constants: list[Any] = []  # `Constant`s, and arrays that are already on the device
         self.launches: list[Launch] = []
-        self.messages: list[str] = []
+        self.messages: dict[str, int] = {}
         self._target = target
         self._layouts: dict[Node, Layout] = {}
         self._orders = Orders()
@@ -106,9 +106,7 @@ class Schedule:
         return node
 
     def _message_number(self, message: str) -> int:
-        if message not in self.messages:
-            self.messages.append(message)
-        return self.messages.index(message) + 1
+        return self.messages.setdefault(message, len(self.messages) + 1)
 
 
 def _as_half(data: Constant) -> Constant:

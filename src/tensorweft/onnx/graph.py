@@ -14,12 +14,11 @@ from tensorweft.graph.node import labelled
 from tensorweft.onnx import elements
 from tensorweft.onnx.registry import Implementation
 from tensorweft.onnx.weights import Weight
+from tensorweft.runtime.boundary import MALFORMED
 from tensorweft.tensor.core import Tensor, node_of
 
 # A tensor, a sequence, or an optional that holds nothing.
 Value: TypeAlias = Tensor | list[Tensor] | None
-# What Python raises when an operator meets attributes or inputs that break its specification.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 # The name under which random operators read the run's state, as subgraphs read any outer value.
 RANDOM_STATE = "\0random state"
 

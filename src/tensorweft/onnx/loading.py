@@ -21,15 +21,17 @@ from tensorweft.errors import ArgumentError, Error, MissingFileError, ModelError
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.onnx import operators, registry  # noqa: F401  (importing the operators registers them)
 from tensorweft.onnx.functions import Expansion, function_schema
-from tensorweft.onnx.graph import MALFORMED, RANDOM_STATE, Graph, Step
+from tensorweft.onnx.graph import RANDOM_STATE, Graph, Step
 from tensorweft.onnx.structure import check_structure
 from tensorweft.onnx.weights import Weight, WeightReader
+from tensorweft.runtime.boundary import MALFORMED, raising_own_errors
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 Loaded: TypeAlias = tuple[ModelProto, Graph, WeightReader]
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
+@raising_own_errors
 def load(source: ModelSource, files: Mapping[str, HostArray] | None = None) -> Loaded:
     """`files` is external data that has been read already, by location."""
     path = Path(source) if isinstance(source, (str, os.PathLike)) else None

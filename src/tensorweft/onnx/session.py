@@ -21,6 +21,7 @@ from tensorweft.onnx.ports import Input, ValueInfo
 from tensorweft.ops.evaluation import nodes_in
 from tensorweft.runtime import tuning
 from tensorweft.runtime.arrays import Array, leaf, to_host
+from tensorweft.runtime.boundary import raising_own_errors
 from tensorweft.runtime.devices import using
 from tensorweft.runtime.function import Function
 from tensorweft.runtime.startup import while_device_opens
@@ -139,6 +140,7 @@ class InferenceSession:
         """The name of the device."""
         return [self._device.name]
 
+    @raising_own_errors
     def _call(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], deliver: Callable[[Array, int], Any]
     ) -> list[Any]:

@@ -12,12 +12,11 @@ from typing import Any, TypeVar
 from tensorweft.errors import Error
 from tensorweft.graph import limits
 from tensorweft.graph.node import labelled
+from tensorweft.runtime.boundary import MALFORMED
 from tensorweft.tensor.core import Tensor
 
 Implementation = Callable[..., Any]
 _Decorated = TypeVar("_Decorated", bound=Implementation)
-# What Python raises when a function meets inputs or settings that break its contract.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class Table(dict[str, Implementation]):

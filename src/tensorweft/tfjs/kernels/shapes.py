@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorweft import ops
 from tensorweft.errors import ArgumentError, ShapeError
+from tensorweft.graph.limits import check_length
 from tensorweft.graph.sym import Dim, Shape, product
 from tensorweft.ops.arguments import Axes, Operand, ShapeLike, as_axis, as_shape, as_sizes
 from tensorweft.tensor.core import Tensor
@@ -68,6 +69,7 @@ def unpack(value: Tensor, axis: int = 0) -> tuple[Tensor, ...]:
 def split(x: Tensor, num_or_size_splits: ShapeLike, axis: Any = 0) -> list[Tensor]:
     at = as_axis(axis, x.ndim)
     if isinstance(num_or_size_splits, int):
+        check_length("the parts", num_or_size_splits)
         sizes = [x.shape[at] // num_or_size_splits] * num_or_size_splits
     else:
         given = as_sizes(num_or_size_splits)

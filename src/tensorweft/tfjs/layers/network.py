@@ -58,10 +58,18 @@ class Wiring:
                     raise ArgumentError(f"input {use.layer!r} is missing")
                 earlier[use] = [result.use for result in self.uses[use]]
                 waiting += earlier[use]
+
+        def signal(result: Result) -> Signal:
+            if type(result.position) is not int or result.position not in range(len(done[result.use])):
+                raise ModelError(f"the layer {result.use.layer!r} has no result {result.position!r}")
+            return done[result.use][result.position]
+
         for use in TopologicalSorter(earlier).static_order():
             if use not in done:
-                done[use] = layers[use.layer]([done[x.use][x.position] for x in self.uses[use]], memory)
-        return [done[result.use][result.position] for result in outputs]
+                if not self.uses[use]:
+                    raise ModelError(f"the layer {use.layer!r} is used without an input")
+                done[use] = layers[use.layer](list(map(signal, self.uses[use])), memory)
+        return list(map(signal, outputs))
 
 
 def _listed(model: Json) -> list[Json]:
