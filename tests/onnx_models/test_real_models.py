@@ -10,7 +10,9 @@ import pytest
 from onnx_models.building import reference, relative_l2
 
 import tensorweft as tw
+from tensorweft.compiler.plan import Plan
 from tensorweft.onnx import backend
+from tensorweft.runtime import replay
 
 pytestmark = pytest.mark.long
 
@@ -98,3 +100,49 @@ def test_whisper_encoder(tmp_path):
     example, axes = (torch.from_numpy(features[:1]),), {"features": {0: "batch"}}
     torch.onnx.export(encoder, example, path, input_names=["features"], dynamic_axes=axes, dynamo=False)
     check(path, [{"features": features[:1]}, {"features": features}], 1e-4)
+
+
+def test_minilm_plan_survives_json_and_runs_at_another_length(monkeypatch):
+    class Restored(replay.Executable):
+        def __init__(self, gpu, plan, *rest):
+            super().__init__(gpu, Plan.from_json(plan.to_json()), *rest)
+
+    monkeypatch.setattr(replay, "Executable", Restored)
+    plans = tw.stats().plans_compiled
+    check(downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), [sentences(1, 9), sentences(1, 23)], 1e-4)
+    assert tw.stats().plans_compiled == plans + 1
+
+
+@pytest.fixture(scope="module")
+def resnet50(tmp_path_factory):
+    import torch
+    from transformers import ResNetForImageClassification
+
+    path = str(tmp_path_factory.mktemp("resnet") / "model.onnx")
+    model = ResNetForImageClassification.from_pretrained("microsoft/resnet-50", return_dict=False).eval()
+    options = {"input_names": ["images"], "dynamic_axes": {"images": {0: "batch"}}, "do_constant_folding": False}
+    torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), path, dynamo=False, **options)
+    return path
+
+
+def test_resnet50(resnet50, both_limits):
+    check(resnet50, [{"images": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}], 1e-4)
+
+
+def test_a_model_over_two_gigabytes(tmp_path):
+    """Nine weights of 256 MiB, each of them larger than a software adapter's binding."""
+    side, rng = 8192, np.random.default_rng(0)
+    x = expected = rng.standard_normal((1, side), np.float32)
+    weights = []
+    with (tmp_path / "weights").open("wb") as file:
+        for at in range(9):
+            matrix = np.resize(rng.standard_normal(side * 16 + 1, np.float32) / side**0.5, (side, side))
+            weights.append(onnx.TensorProto(name=f"w{at}", dims=matrix.shape, data_type=1, data_location="EXTERNAL"))
+            for key, value in {"location": "weights", "offset": file.tell(), "length": matrix.nbytes}.items():
+                weights[-1].external_data.add(key=key, value=str(value))
+            matrix.tofile(file)
+            expected = expected @ matrix
+    nodes = [onnx.helper.make_node("MatMul", [f"x{at}", f"w{at}"], [f"x{at + 1}"]) for at in range(9)]
+    first, last = ([onnx.helper.make_tensor_value_info(name, 1, x.shape)] for name in ("x0", "x9"))
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph(nodes, "large", first, last, weights)), tmp_path / "m.onnx")
+    assert relative_l2(tw.InferenceSession(tmp_path / "m.onnx").run(None, {"x0": x})[0], expected) < 1e-4

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from tensorweft.compiler import primitives  # noqa: F401
 from tensorweft.compiler.fourier import lower_fft
+from tensorweft.compiler.liveness import largest_live_bytes
 from tensorweft.compiler.options import Options
 from tensorweft.compiler.orders import Orders
 from tensorweft.compiler.scatter import lower_scatter
@@ -33,6 +34,7 @@ from tensorweft.kernels.rows import LONGEST_ROW
 _UNROLLED_STEPS = 8
 _UNROLLED_TAPS = 32
 _MOST_KEYS_IN_SOFTWARE = 1 << 13  # those drivers end loops silently after 65,535 turns
+_FREE_BYTES = 1 << 20
 _LONGEST_LOOP = 1 << 12
 
 
@@ -41,9 +43,12 @@ class Lowering:
         self.target = target
         self.options = options
         self.orders = Orders()
+        self._partial_sum_bytes = _FREE_BYTES
         self.problems: dict[Problem, None] = {}
 
     def run(self, outputs: Sequence[Node]) -> list[Node]:
+        # Partial sums may not add much to what the graph needs anyway.
+        self._partial_sum_bytes = max(largest_live_bytes(outputs) // 2, _FREE_BYTES)
         return rewrite(outputs, self.lowered)
 
     def lowered(self, node: Node) -> Node | None:
@@ -104,7 +109,11 @@ class Lowering:
     def _variant(self, problem: Problem) -> Variant:
         self.problems[problem] = None
         ranked, measured = ranked_variants(problem, self.target), self.options.variants.get(str(problem))
-        return next((variant for variant in ranked if str(variant) == measured), ranked[0]) if measured else ranked[0]
+        if measured and (known := next((variant for variant in ranked if str(variant) == measured), None)):
+            return known
+        most_splits = self._partial_sum_bytes / (4 * problem.batch * problem.rows * problem.columns)
+        fewest = min(variant.splits for variant in ranked)
+        return next(variant for variant in ranked if variant.splits <= max(most_splits, fewest))
 
 
 def _narrowed(sums: Node, dtype: DType) -> Node:
