@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest
 WORKERS ?= 2
 
-.PHONY: demo test test-textures test-browser test-long lint lint-web check-install clean
+.PHONY: demo test test-textures test-browser test-long lint lint-web docs check-install clean
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/semantic_search.py
@@ -22,7 +22,7 @@ test-textures: $(VENV)/has-test
 test-browser: $(VENV)/has-test $(VENV)/has-browser
 	scripts/with-system vulkan scripts/with-system chromium $(PYTEST) -n $(WORKERS) -m 'browser and not long' $(ARGS)
 
-test-long: $(VENV)/has-test $(VENV)/has-browser $(VENV)/has-demo $(VENV)/has-bench
+test-long: $(VENV)/has-test $(VENV)/has-browser $(VENV)/has-demo $(VENV)/has-bench $(VENV)/has-ray
 	scripts/with-system vulkan scripts/with-system opengl scripts/with-system chromium $(PYTEST) -m long $(ARGS)
 
 lint: $(VENV)/has-test $(VENV)/has-lint
@@ -35,6 +35,9 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 lint-web:
 	npx --yes @biomejs/biome@2.6.11 ci
 	npx --yes --package typescript@7.1.2 tsc --project src/tensorweft/web/assets
+
+docs: $(VENV)/has-docs
+	$(BIN)/mkdocs build --strict
 
 check-install: $(VENV)/has-test
 	scripts/with-system vulkan $(BIN)/python scripts/check_install.py
