@@ -134,6 +134,11 @@ def test_more_workgroups_than_one_dimension_holds():
     np.testing.assert_array_equal(tw.arange(count, dtype=tw.int32) + 1, np.arange(count) + 1)
 
 
+def test_element_wise_operands_that_together_span_more_bindings_than_there_are(webgpu_limits):
+    x = np.arange((65 << 20) + 3, dtype=np.int32).reshape(-1, 1)
+    np.testing.assert_array_equal(tw.asarray(x) - tw.asarray(x[::-1]), x - x[::-1])
+
+
 def test_tensors_that_span_bindings(webgpu_limits):
     x = np.arange(34 << 20, dtype=np.int32)
     doubled = tw.asarray(x) * 2

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tensorweft.errors import DTypeError
 from tensorweft.gpu.target import Target
 from tensorweft.graph import dtypes
-from tensorweft.graph.sym import Dim, same, split_constant
+from tensorweft.graph.sym import Dim, bounds, same, split_constant
 from tensorweft.kernels import maths
 from tensorweft.kernels.task import Layout
 
@@ -37,24 +37,36 @@ class Accessor:
         self._cells_in_part = target.binding_bytes // (dtype.itemsize * self.packing)
         self._has_vectors = self.packing == 1 and dtype.itemsize <= 4
         self._used: set[str] = set()
+        self._reached: set[int] = set()
 
     @property
     def writable(self) -> bool:
         return bool(self._used - {"get", "get4"})
 
-    def function(self, kind: str) -> str:
-        """The name of a function on cells: get, get4, put, put4, or on atomic words one of `_ATOMIC`."""
+    @property
+    def parts(self) -> list[int]:
+        """The buffers that the kernel can reach, of those that the tensor spans."""
+        return sorted(self._reached) or [0]
+
+    def function(self, kind: str, addresses: Sequence[Dim] = ()) -> str:
+        """The name of a function on cells: get, get4, put, put4, or on atomic words one of `_ATOMIC`.
+
+        It serves the elements at `addresses`, or without them any.
+        """
         self._used.add(kind)
+        last, span = self.layout.parts - 1, self._cells_in_part * self.packing
+        for low, high in map(bounds, addresses) if addresses else [(0, last * span)]:
+            self._reached.update(range(int(min(max(low, 0) // span, last)), int(min(high // span, last)) + 1))
         return f"{kind}_{self.name}"
 
     def load(self, body: Body, address: Dim) -> str:
         if self.packing > 1:
-            word = body.let(f"{self.function('get')}({body.index(address // self.packing)})")
+            word = body.let(f"{self.function('get', [address])}({body.index(address // self.packing)})")
             return body.let(maths.from_words([word], self.layout.dtype, self._shift(body, address)))
         if body.wide and self._has_vectors and (aligned := split_constant(address, 4)):
-            cell = body.let(f"{self.function('get4')}({body.index(aligned[0])})") + "." + "xyzw"[aligned[1]]
+            cell = body.let(f"{self.function('get4', [address])}({body.index(aligned[0])})") + f".{'xyzw'[aligned[1]]}"
         else:
-            cell = f"{self.function('get')}({body.index(address)})"
+            cell = f"{self.function('get', [address])}({body.index(address)})"
         return body.from_half(cell) if self.cell == "f16" else body.let(cell)
 
     def store(self, body: Body, addresses: Sequence[Dim], values: Sequence[str]) -> list[str]:
@@ -65,9 +77,11 @@ class Accessor:
         aligned = split_constant(addresses[0], 4) if len(addresses) == 4 else None
         together = aligned and aligned[1] == 0 and all(same(at - addresses[0], n) for n, at in enumerate(addresses))
         if together and self._has_vectors:
-            return [f"{self.function('put4')}({body.index(addresses[0] // 4)}, vec4({', '.join(values)}));"]
+            put = self.function("put4", addresses)
+            return [f"{put}({body.index(addresses[0] // 4)}, vec4({', '.join(values)}));"]
         if self.packing == 1:
-            return [f"{self.function('put')}({body.index(at)}, {v});" for at, v in zip(addresses, values, strict=True)]
+            put = self.function("put", addresses)
+            return [f"{put}({body.index(at)}, {v});" for at, v in zip(addresses, values, strict=True)]
         width = 8 * dtype.itemsize
         bits = [maths.to_words(value, dtype)[0] for value in values]
         statements = []
@@ -75,11 +89,11 @@ class Accessor:
             word = body.index(addresses[first] // self.packing)
             if together:
                 joined = " | ".join(f"({bits[first + n]} << {n * width}u)" for n in range(self.packing))
-                statements.append(f"{self.function('put')}({word}, {joined});")
+                statements.append(f"{self.function('put', addresses)}({word}, {joined});")
             else:
                 shift = self._shift(body, addresses[first])
                 mask = f"{(1 << width) - 1}u << {shift}"
-                statements.append(f"{self.function('merge')}({word}, {mask}, {bits[first]} << {shift});")
+                statements.append(f"{self.function('merge', addresses)}({word}, {mask}, {bits[first]} << {shift});")
         return statements
 
     def declarations(self, first_binding: int) -> str:
@@ -89,8 +103,8 @@ class Accessor:
         element = "atomic<u32>" if atomic else f"vec4<{cell}>" if vectors else cell
         access = "read_write" if self.writable else "read"
         lines = [
-            f"@group(0) @binding({first_binding + part}) var<storage, {access}> {self.name}_{part}: array<{element}>;"
-            for part in range(self.layout.parts)
+            f"@group(0) @binding({binding}) var<storage, {access}> {self.name}_{part}: array<{element}>;"
+            for binding, part in enumerate(self.parts, first_binding)
         ]
         if atomic:
             get, put = f"return bitcast<{cell}>(atomicLoad(&@[i]));", "atomicStore(&@[i], bitcast<u32>(v));"
@@ -112,12 +126,13 @@ class Accessor:
         return "\n".join(lines)
 
     def _function(self, kind: str, signature: str, statement: str, cells: int) -> str:
-        statements = [statement.replace("@", f"{self.name}_{part}") for part in range(self.layout.parts)]
-        if len(statements) == 1:
+        statements = [statement.replace("@", f"{self.name}_{part}") for part in self.parts]
+        if self.layout.parts == 1:
             return f"fn {kind}_{self.name}(i: u32{signature} {{ {statements[0]} }}"
         span = self._cells_in_part // cells
         cases = "".join(
-            f"if (at < {(part + 1) * span}u) {{ {text} }} else " for part, text in enumerate(statements[:-1])
+            f"if (at < {(part + 1) * span}u) {{ {text} }} else "
+            for part, text in zip(self.parts, statements[:-1], strict=False)
         )
         return f"fn {kind}_{self.name}(at: u32{signature} {{ let i = at % {span}u; {cases}{{ {statements[-1]} }} }}"
 

@@ -187,7 +187,7 @@ class Kernel:
         bindings: list[Binding] = []
         for slot, accessor in self._accessors.items():
             sections.append(accessor.declarations(len(bindings) + 1))
-            bindings += [Binding(slot, part, accessor.writable) for part in range(accessor.layout.parts)]
+            bindings += [Binding(slot, part, accessor.writable) for part in accessor.parts]
         if self._reports:
             bindings.append(Binding(STATUS_SLOT, 0, True))
             sections.append(f"@group(0) @binding({len(bindings)}) var<storage, read_write> status: u32;")

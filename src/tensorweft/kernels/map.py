@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tensorweft.graph.guards import hint
 from tensorweft.graph.node import Node, topological
 from tensorweft.graph.sym import Dim, ceil_div, index_variable
@@ -24,30 +22,42 @@ def launch_items(kernel: Kernel, items: Dim, name: str) -> Launch:
 
 
 def emit_map(task: Task) -> list[Launch]:
-    node, kernel = task.result, Kernel(task)
-    layout = task.layouts[node]
+    node, layout = task.result, task.layouts[task.result]
     aligned = hint(node.size) >= WORTH_VECTORS and layout.dtype.itemsize <= 4 and task.divides(4, node.size)
-    body = Body(kernel, wide=aligned)
+    if layout.parts > 1:
+        # A launch for each buffer of the result binds only the matching buffers of element-wise operands.
+        span = task.target.binding_bytes // layout.dtype.itemsize
+        *whole, last = range(0, layout.parts * span, span)
+        pieces = [(first, span, True) for first in whole] + [(last, node.size - last, aligned)]
+        return [_run(task, first, count, fours and layout.dtype.itemsize <= 4, span) for first, count, fours in pieces]
     block = _block(task) if aligned else None
-    if block:
-        items = ceil_div(node.size, 4 * block[1])
-        rows = _block_indices(task, index_variable("item", items), *block)
-        values = [[body.value(node, index) for index in row] for row in rows]
-        stores = [line for row, made in zip(rows, values, strict=True) for line in kernel.store(body, node, row, made)]
-    else:
-        # Narrow elements go four at a time in any case, so that no two threads share a word.
-        lanes = 4 if aligned or kernel.accessor(node).packing > 1 else 1
-        items = ceil_div(node.size, lanes)
-        addresses = [lanes * index_variable("item", items) + lane for lane in range(lanes)]
-        inside: Sequence[Dim] = addresses
-        if lanes > 1 and not aligned:
-            inside = [
-                body.variable(f"min({body.index(at)}, {body.index(node.size - 1)})", node.size) for at in addresses
-            ]
-        made = [body.value(node, in_order(at, node.shape, layout.order)) for at in inside]
-        stores = kernel.store_at(body, node, addresses, made)
+    return [_blocks(task, *block) if block else _run(task, 0, node.size, aligned, node.size)]
+
+
+def _run(task: Task, first: int, count: Dim, aligned: bool, most: Dim) -> Launch:
+    """`count` elements in the order of memory, which are never more than `most`."""
+    node, kernel = task.result, Kernel(task)
+    body = Body(kernel, wide=aligned)
+    # Narrow elements go four at a time in any case, so that no two threads share a word.
+    lanes = 4 if aligned or kernel.accessor(node).packing > 1 else 1
+    offsets = [lanes * index_variable("item", ceil_div(most, lanes)) + lane for lane in range(lanes)]
+    inside = offsets
+    if lanes > 1 and not aligned:
+        inside = [body.variable(f"min({body.index(at)}, {body.index(count - 1)})", most) for at in offsets]
+    made = [body.value(node, in_order(first + at, node.shape, task.layouts[node].order)) for at in inside]
+    stores = kernel.store_at(body, node, [first + at for at in offsets], made)
     kernel.define("work", ["item"], body.lines + stores)
-    return [launch_items(kernel, items, "map")]
+    return launch_items(kernel, ceil_div(count, lanes), "map")
+
+
+def _blocks(task: Task, axis: int, count: int, neighbours: int) -> Launch:
+    node, kernel = task.result, Kernel(task)
+    body, items = Body(kernel, wide=True), ceil_div(node.size, 4 * count)
+    rows = _block_indices(task, index_variable("item", items), axis, count, neighbours)
+    values = [[body.value(node, index) for index in row] for row in rows]
+    stores = [line for row, made in zip(rows, values, strict=True) for line in kernel.store(body, node, row, made)]
+    kernel.define("work", ["item"], body.lines + stores)
+    return launch_items(kernel, items, "map")
 
 
 def _block(task: Task) -> tuple[int, int, int] | None:
