@@ -50,6 +50,14 @@ def test_layouts_are_converted_only_where_they_differ():
         assert taken == names
 
 
+def test_one_shader_text_may_serve_both_layouts():
+    """Every lane of these is the same expression, so only the target's format tells the two programs apart."""
+    x = tw.asarray(normal(6))
+    tw.eval(x)
+    for shape in [(), (2,), (2, 2)]:
+        np.testing.assert_array_equal(tw.broadcast_to(x[0], shape), np.full(shape, normal(6)[0]))
+
+
 def test_textures_are_pooled():
     def step():
         np.asarray(tw.sum(tw.exp(tw.asarray(normal(30, 50))), axis=0))

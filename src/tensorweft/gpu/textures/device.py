@@ -34,18 +34,18 @@ class RenderPipelines(Pipelines):
     def __init__(self, raw: RawRenderer, device: Any) -> None:
         super().__init__(raw, device)
         self._vertex = {"module": raw.shader_module(_CORNERS), "entry_point": "main"}
-        self._fragments: dict[str, Pipeline] = {}
+        self._fragments: dict[tuple[str, int], Pipeline] = {}
 
     @property
     def count(self) -> int:
         return len(self._fragments)
 
     def fragment(self, source: str, textures: int, words: int) -> Pipeline:
-        """Binding 0 is the uniform block and `textures` follow. The shader returns `words` words."""
+        """Binding 0 is the uniform block and `textures` follow. The target keeps the first `words` of its four."""
         with self._raw.lock:
-            if source not in self._fragments:
-                self._fragments[source] = self._link(source, textures, words)
-            return self._fragments[source]
+            if (source, words) not in self._fragments:
+                self._fragments[source, words] = self._link(source, textures, words)
+            return self._fragments[source, words]
 
     def _link(self, source: str, textures: int, words: int) -> Pipeline:
         kinds = [{"buffer": {"type": "uniform"}}, *[{"texture": {"sample_type": "uint"}}] * textures]
