@@ -105,7 +105,7 @@ def in_place(x, y):
         (lambda: tw.einsum("ij,jk->il", tw.eye(2), tw.eye(2)), ValueError, "subscript"),
         (lambda: tw.top_k(tw.ones(2), 3), ValueError, "3 of 2"),
         (lambda: tw.linalg.inv(tw.zeros((2, 2))), ValueError, "Singular"),
-        (lambda: tw.zeros(2, device="cuda"), ValueError, "TENSORWEFT_DEVICE"),
+        (lambda: tw.zeros(2, device="cuda"), ValueError, "tw.use_device"),
         (lambda: bool(tw.ones(2)), ValueError, "not one number"),
         (lambda: in_place(tw.arange(2), 0.5), TypeError, "in place"),
         (lambda: in_place(tw.ones(2), tw.ones((2, 2))), ValueError, "in place"),
