@@ -21,7 +21,8 @@ class Predictor:
             self._session = ray.get(model)
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        feeds = {port.name: batch[port.name] for port in self._session.get_inputs()}
+        # A column of lists comes as an array of arrays.
+        feeds = {port.name: np.stack(list(batch[port.name])) for port in self._session.get_inputs()}
         names = [port.name for port in self._session.get_outputs()]
         return batch | dict(zip(names, self._session.run(names, feeds), strict=True))
 

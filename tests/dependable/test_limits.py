@@ -153,3 +153,12 @@ def test_tfjs_shards_are_read_once_and_links_stay_in_the_folder(tmp_path):
     (folder / "model.json").write_text(json.dumps(saved["model"]))
     with pytest.raises(tw.ModelError, match="twice"):
         tw.tfjs.load_model(folder)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize(("width", "axis"), [(16, 1), (3, 1)])
+def test_a_long_concatenation_needs_few_shaders(dtype, width, axis):
+    parts = [np.arange(at, at + 3 * width).reshape(3, width).astype(dtype) for at in range(200)]
+    before = tw.stats().shaders_compiled
+    np.testing.assert_array_equal(tw.concat(parts, axis=axis), np.concatenate(parts, axis))
+    assert tw.stats().shaders_compiled - before <= 5

@@ -72,6 +72,10 @@ class Kernel:
     def body(self, wide: bool = False) -> Body:
         return Body(self, wide)
 
+    def uniform(self, value: Dim) -> str:
+        """A size that is never written into the shader."""
+        return self._uniform(value)
+
     def is_stored(self, node: Node) -> bool:
         self._touched[node] = None
         return node in self.task.layouts and node is not self.task.result

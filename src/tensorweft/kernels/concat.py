@@ -67,6 +67,10 @@ def _define_part(kernel: Kernel, name: str, part: Node, offset: Dim) -> Dim:
         in_order(lanes * index_variable("item", items) + lane, part.shape, layout.order) for lane in range(lanes)
     ]
     values = [body.value(part, index) for index in indices]
+    if len(task.node.inputs) > _MAX_PARTS and isinstance(offset, int):
+        # As a uniform, so that the many launches of a long concatenation share a shader.
+        step = 4 if offset % 4 == 0 else 1
+        offset = step * body.variable(kernel.uniform(offset // step), task.node.shape[axis])
     shifted = [(*index[:axis], index[axis] + offset, *index[axis + 1 :]) for index in indices]
     stores = kernel.store(body, task.node, shifted, values)
     kernel.define(name, ["item"], body.lines + stores)
