@@ -102,10 +102,6 @@ class FragmentKernel(Kernel):
         self.textures[layout.slot] = layout
         return f"fetch{list(self.textures).index(layout.slot)}"
 
-    def uniform(self, value: int) -> str:
-        """A number that stays out of the text, so that passes which differ only in it share a shader."""
-        return self._uniform(value)
-
     def report(self, message: str) -> str:
         """A fragment has nowhere to write a status, so indices are checked in passes of their own."""
         return ""
