@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cffi
 import numpy as np
@@ -151,3 +152,30 @@ def test_quickly_parsed_c_types_are_the_same_types():
         found, expected = (ffi._typeof(name, consider_function_as_funcptr=True) for ffi in (quick, plain))
         assert (found.cname, found.kind) == (expected.cname, expected.kind)
     assert quick.typeof("Pair *") is quick.typeof("struct Pair *")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads resident memory from /proc")
+def test_commands_encoded_ahead_and_never_wanted_change_nothing_and_are_freed():
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    jitted, gpu = tw.jit(lambda x: network(tw, x)), devices.gpu_of(tw.default_device())
+    x, other = rng.standard_normal((2, 12, 16), np.float32)
+    tensor = tw.asarray(x)
+
+    def abandon():
+        for _ in range(3):
+            np.asarray(jitted(tensor))
+        held = [tw.asarray(other) * 1.0 for _ in range(3)]  # these take the buffers that the commands write
+        tw.eval(held)
+        for holder in list(gpu.holders):
+            holder.forget_buffers()
+        return held
+
+    held = abandon()
+    np.testing.assert_allclose(jitted(tensor), network(np, x), atol=1e-5)
+    np.testing.assert_array_equal(tw.stack(held), [other] * 3)
+    before = resident_bytes()
+    for _ in range(300):
+        abandon()
+    assert resident_bytes() - before < 10 << 20  # 30 MB if they leak

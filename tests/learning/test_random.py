@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft import random
+from tensorweft.ops import random
 from tensorweft.graph.constant import scalar
 
 COUNT = 20_000

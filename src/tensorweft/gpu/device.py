@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorweft.errors import DeviceError, UnsupportedError
 from tensorweft.gpu.adapters import Adapter
+from tensorweft.gpu.ahead import Ahead
 from tensorweft.gpu.pipelines import Pipelines
 from tensorweft.gpu.pool import Pool, Storage
 from tensorweft.gpu.raw import COPY_SRC, QUERY_RESOLVE, Dispatch, RawDevice
@@ -71,6 +72,7 @@ class Gpu:
         self.has_timestamps = "timestamp-query" in features
         self.raw = RawDevice(adapter.driver, self._device, spin_seconds=0 if adapter.kind == "software" else 0.02)
         self.pool = Pool(self.raw, self.target.binding_bytes, self._release_bind_groups)
+        self.ahead = Ahead()
         self.transfers = Transfers(self.raw)
         self.pipelines = Pipelines(self.raw, self._device)
         # Cached bind groups keep buffers alive, so their holders must let go when the pool does.
@@ -112,3 +114,9 @@ class Gpu:
     def _release_bind_groups(self) -> None:
         for holder in list(self.holders):
             holder.forget_buffers()
+        # The pool's lock may be held, so waiting for this one could deadlock; the next run clears them otherwise.
+        if self.raw.lock.acquire(blocking=False):
+            try:
+                self.ahead.clear_abandoned()
+            finally:
+                self.raw.lock.release()

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from tensorweft.compiler.plan import Plan
+from tensorweft.gpu.ahead import Ticket, Uniforms
 from tensorweft.gpu.device import MAX_WORKGROUPS, Gpu
 from tensorweft.gpu.pipelines import Pipeline
 from tensorweft.gpu.pool import Storage
-from tensorweft.gpu.raw import COPY_DST, UNIFORM, Commands, Dispatch
+from tensorweft.gpu.raw import Dispatch
 from tensorweft.gpu.sharing import BorrowedStorage
 from tensorweft.graph.expressions import Sizes, evaluator
 from tensorweft.graph.sym import Dim, Sym, key_of
@@ -34,7 +35,7 @@ class Bound:
         self.grids: list[tuple[int, int]] | None = None
         self.dispatches: list[Dispatch] = []
         self.uses = 0
-        self.recorded: list[Commands] = []  # encoded ahead, for the next run
+        self.recorded: Ticket | None = None  # encoded ahead, for the next run
 
 
 def _grid(workgroups: int) -> tuple[int, int]:
@@ -92,7 +93,7 @@ class Binder:
             self._uniform_sources[start : start + len(launch.uniforms)] = [number(value) for value in launch.uniforms]
         expressions = [value for _, value in numbers.values()]
         self._evaluate = evaluator(expressions)
-        self._uniforms = gpu.raw.buffer(4 * max(self._block_starts[-1], 4), UNIFORM | COPY_DST)
+        self.uniforms = Uniforms(gpu.raw, max(self._block_starts[-1], 4))
 
         self.shapes: list[tuple[int, ...]] = []
         self.flops = 0
@@ -110,7 +111,7 @@ class Binder:
 
     def set_first_group(self, launch: int, group: int) -> None:
         word = self._block_starts[launch] + len(self._plan.launches[launch].uniforms) - 1
-        self._gpu.raw.write(self._uniforms, 4 * word, np.array([group], np.uint32))
+        self._gpu.raw.write(self.uniforms.buffer, 4 * word, np.array([group], np.uint32))
 
     def forget_buffers(self) -> None:
         self._bound: dict[tuple[int, ...], Bound] = {}
@@ -119,6 +120,7 @@ class Binder:
     def bind(self, inputs: Sequence[Array], sizes: Sizes) -> tuple[list[Any], Bound]:
         """The `Storage` for each slot and then for the status word, if there is one; and the dispatches."""
         gpu, room = self._gpu, self._room
+        gpu.ahead.clear_abandoned()
         if sizes != self._sizes:
             self._resize(sizes)
         storages: list[Any] = [*self._fixed, None]
@@ -143,7 +145,7 @@ class Binder:
         if bound.grids is not self._grids:
             steps = zip(self._pipelines, bound.groups, self._grids, strict=True)
             bound.dispatches = [Dispatch(pipeline.handle, group, *grid) for pipeline, group, grid in steps]
-            bound.grids, bound.uses, bound.recorded = self._grids, 0, []
+            bound.grids, bound.uses, bound.recorded = self._grids, 0, None
         bound.uses += 1
         return storages, bound
 
@@ -170,7 +172,7 @@ class Binder:
                 self._grids = [_grid(counts.get(at, values[at])) for at in self._group_counts]
             if self._uniform_sources.size:
                 words = np.array([value & 0xFFFFFFFF for value in values], np.uint32)
-                self._gpu.raw.write(self._uniforms, 0, words[self._uniform_sources])
+                self.uniforms.write(words[self._uniform_sources])
             self.shapes = [tuple([values[at] for at in shape]) for shape in self._output_shapes]
             self._values, self.flops = values, values[self._flops]
         self._sizes = dict(sizes)
@@ -184,7 +186,9 @@ class Binder:
             buffers = [storages[slot].buffers[part] for slot, part, _ in launch.bindings]
             key = tuple([buffer.serial for buffer in buffers])
             if key not in kept:
-                made = self._gpu.raw.bind_group(pipeline.layout, self._uniforms, 4 * start, 4 * (end - start), buffers)
+                made = self._gpu.raw.bind_group(
+                    pipeline.layout, self.uniforms.buffer, 4 * start, 4 * (end - start), buffers
+                )
                 _remember(kept, key, made)
             groups.append(kept[key])
         return groups

@@ -12,6 +12,7 @@ from tensorweft.compiler.plan import Plan
 from tensorweft.errors import OutOfMemoryError
 from tensorweft.gpu.device import Gpu
 from tensorweft.gpu.raw import Commands, Dispatch
+from tensorweft.gpu.sharing import BorrowedStorage
 from tensorweft.graph.expressions import Sizes, checker, evaluator
 from tensorweft.graph.sym import variables_in
 from tensorweft.runtime import pacing, profiling, weights
@@ -73,8 +74,8 @@ class Executable:
             elif last:
                 gpu.raw.submit(*last)
             # Commands serve once, but what has come up twice will come up again: encode it while the device works.
-            if bound.uses > 1 and len(bound.dispatches) >= _WORTH_RECORDING_AHEAD:
-                bound.recorded = bound.recorded or list(map(gpu.raw.record, self._ahead(bound.dispatches)))
+            if bound.uses > 1 and len(bound.dispatches) >= _WORTH_RECORDING_AHEAD and not bound.recorded:
+                self._record_ahead(bound, storages)
             del storages  # work is queued in order, so the next run may already have them
         if reading is None:
             return list(outputs)
@@ -116,8 +117,9 @@ class Executable:
         if self.binder.flops > self._gpu.most_flops:
             counters.dispatches += self._submit_paced(dispatches, sizes) - len(dispatches)
             return []
-        recorded, bound.recorded = bound.recorded, []
-        if recorded:
+        ticket, bound.recorded = bound.recorded, None
+        if ticket:
+            recorded = self._gpu.ahead.take(ticket)
             for commands in recorded[:-1]:
                 raw.submit(commands)
             return recorded[-1:]
@@ -126,9 +128,13 @@ class Executable:
             raw.submit(raw.record(batch))
         return list(map(raw.record, batches[-1:]))
 
-    def _ahead(self, dispatches: list[Dispatch]) -> list[list[Dispatch]]:
-        """Dawn does most of its encoding when commands are submitted, so there they still go in batches."""
-        return _batches(dispatches) if self._gpu.adapter.driver == "dawn" else [dispatches]
+    def _record_ahead(self, bound: Bound, storages: Sequence[object]) -> None:
+        gpu = self._gpu
+        if BorrowedStorage in map(type, storages):  # its owner might destroy it before the commands are submitted
+            return
+        # Dawn does most of its encoding when commands are submitted, so there they still go in batches.
+        batches = _batches(bound.dispatches) if gpu.adapter.driver == "dawn" else [bound.dispatches]
+        bound.recorded = gpu.ahead.store(list(map(gpu.raw.record, batches)), self.binder.uniforms)
 
     def _profile(self, recording: profiling.Profile, dispatches: list[Dispatch], sizes: Sizes) -> None:
         clock = time.perf_counter()
