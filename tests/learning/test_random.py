@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.ops import random
 from tensorweft.graph.constant import scalar
+from tensorweft.ops import random
 
 COUNT = 20_000
 erf = np.vectorize(math.erf)
