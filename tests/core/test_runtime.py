@@ -160,13 +160,13 @@ def test_commands_encoded_ahead_and_never_wanted_change_nothing_and_are_freed():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     jitted, gpu = tw.jit(lambda x: network(tw, x)), devices.gpu_of(tw.default_device())
-    x, other = rng.standard_normal((2, 12, 16), np.float32)
+    x = rng.standard_normal((12, 16), np.float32)
     tensor = tw.asarray(x)
 
     def abandon():
         for _ in range(3):
             np.asarray(jitted(tensor))
-        held = [tw.asarray(other) * 1.0 for _ in range(3)]  # these take the buffers that the commands write
+        held = [tensor + shift for shift in (1.0, 2.0, 3.0)]  # these take the buffers that the commands write
         tw.eval(held)
         for holder in list(gpu.holders):
             holder.forget_buffers()
@@ -174,7 +174,7 @@ def test_commands_encoded_ahead_and_never_wanted_change_nothing_and_are_freed():
 
     held = abandon()
     np.testing.assert_allclose(jitted(tensor), network(np, x), atol=1e-5)
-    np.testing.assert_array_equal(tw.stack(held), [other] * 3)
+    np.testing.assert_array_equal(tw.stack(held), [x + 1, x + 2, x + 3])
     before = resident_bytes()
     for _ in range(300):
         abandon()
