@@ -139,3 +139,17 @@ def test_recognised_attention_keeps_a_wholly_masked_row_uniform(dtype):
         got = np.asarray(tw.jit(masked)(tw.asarray(x)))
     assert "attention" in [event.name for event in profile.events]
     np.testing.assert_allclose(got[:2], [x.astype(float).mean(0), x[0]], atol=2e-3)
+
+
+def test_decomposed_attention_after_a_fused_one():
+    def attended(attention, x, wide):
+        mixed = attention(x, x, x) @ wide
+        return attention(mixed, (wide.T @ mixed[:, :8].T).T, mixed)
+
+    def plain(q, k, v):
+        weights = np.exp(q @ k.T / np.sqrt(q.shape[-1]))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    x, wide = rng.standard_normal((9, 8), np.float32), rng.standard_normal((8, 600), np.float32) / 8
+    got = attended(tw.nn.attention, tw.asarray(x), tw.asarray(wide))
+    np.testing.assert_allclose(got, attended(plain, x, wide), atol=1e-4)

@@ -55,9 +55,11 @@ class Lowering:
         rule = RULES.get(node.op)
         return rule(self, node) if rule else None
 
-    def expanded(self, result: Node, given: Sequence[Node]) -> Node:
-        """Lower a replacement that a rule has built on the nodes `given`."""
-        return rewrite([result], self.lowered, {node: node for node in given})[0]
+    def expanded(self, result: Node, node: Node) -> Node:
+        """Lower `result`, which a rule has built to replace `node`."""
+        # These are lowered already. `build` looks through a reshape or a transpose, so their sources count too.
+        given = [*node.inputs, *(x.inputs[0] for x in node.inputs if x.kind == "view")]
+        return rewrite([result], self.lowered, {x: x for x in given})[0]
 
     def reduction(self, x: Node, combine: str, axes: Sequence[int], unrolled: int = _UNROLLED_STEPS) -> Node:
         extent = product(x.shape[axis] for axis in axes)
@@ -132,11 +134,7 @@ def _in_parts(x: Node, axis: int, parts: int, fill: object) -> Node:
     """`axis` as two, the first of size `parts`, filled up so that each part stays four-aligned."""
     length = 4 * ceil_div(x.shape[axis], 4 * parts)
     high = [parts * length - size if other == axis else 0 for other, size in enumerate(x.shape)]
-    padded = x
-    if not same(high[axis], 0):
-        attrs = {"low": (0,) * x.ndim, "high": tuple(high), "dilations": (1,) * x.ndim}
-        padded = apply("pad", x, build.number(fill, x.dtype), **attrs)
-    return build.reshape(padded, (*x.shape[:axis], parts, length, *x.shape[axis + 1 :]))
+    return build.reshape(build.pad(x, [0] * x.ndim, high, fill), (*x.shape[:axis], parts, length, *x.shape[axis + 1 :]))
 
 
 def _matmul(lowering: Lowering, node: Node) -> Node:
@@ -151,14 +149,14 @@ def _matmul(lowering: Lowering, node: Node) -> Node:
     return build.reshape(lowering.matrix_product(a, b), node.shape)
 
 
-def _padded(x: Node, node: Node, fill: object) -> Node:
+def padded_image(x: Node, node: Node, fill: object) -> Node:
     attrs = node.attrs
     spread = (1, *attrs["input_dilations"], 1) if "input_dilations" in attrs else ()
     return build.pad(x, (0, *attrs["low"], 0), (0, *attrs["high"], 0), fill, spread)
 
 
 def _patches(x: Node, node: Node, window: Sequence[Dim], fill: object) -> Node:
-    attrs, padded = node.attrs, _padded(x, node, fill)
+    attrs, padded = node.attrs, padded_image(x, node, fill)
     if all(same(size, 1) for size in (*window, *attrs["strides"])):
         return build.reshape(padded, (*padded.shape[:-1], *window, padded.shape[-1]))
     return apply("windows", padded, window=tuple(window), strides=attrs["strides"], dilations=attrs["dilations"])
@@ -190,7 +188,7 @@ def _has_narrow_groups(node: Node) -> bool:
 def _direct_conv(node: Node) -> Node:
     x, w = (build.cast(operand, dtypes.float32) for operand in node.inputs)
     flat = (1,) * (4 - x.ndim)  # a signal is an image of one row
-    x, w = _padded(x, node, 0), build.reshape(w, flat + w.shape)
+    x, w = padded_image(x, node, 0), build.reshape(w, flat + w.shape)
     steps = {name: flat + node.attrs[name] for name in ("strides", "dilations")}
     result = apply(
         "direct_conv", build.reshape(x, x.shape[:1] + flat + x.shape[1:]), w, **steps, groups=node.attrs["groups"]
@@ -234,13 +232,12 @@ def _row_composite(lowering: Lowering, node: Node) -> Node | None:
     unbounded = lowering.options.every_size and isinstance(length, Sym)
     if node.dtype != dtypes.float64 and not unbounded and length <= LONGEST_ROW:
         return None
-    return lowering.expanded(decomposed(node), node.inputs)
+    return lowering.expanded(decomposed(node), node)
 
 
 def _normalize(lowering: Lowering, node: Node) -> Node | None:
-    x = node.inputs[0]
     if strided := strided_norm(node, lowering.orders):
-        return lowering.expanded(strided, [x, *x.inputs])
+        return lowering.expanded(strided, node)
     return _row_composite(lowering, node)
 
 
@@ -251,7 +248,7 @@ def _attention(lowering: Lowering, node: Node) -> Node | None:
         half = node.dtype == dtypes.float16 or lowering.options.half_precision
         if block := choose_block(node, lowering.target, half):
             return apply("attention", *node.inputs, **node.attrs, block=block)
-    return lowering.expanded(decomposed(node), node.inputs)
+    return lowering.expanded(decomposed(node), node)
 
 
 def _scan(_: Lowering, node: Node) -> Node | None:

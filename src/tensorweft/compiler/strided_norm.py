@@ -7,9 +7,10 @@ threads read neighbouring memory, and leaves the result channels-last.
 from __future__ import annotations
 
 from tensorweft.compiler.orders import Orders
-from tensorweft.graph import build, dtypes
+from tensorweft.graph import build
+from tensorweft.graph.composites import normalized
 from tensorweft.graph.guards import hint
-from tensorweft.graph.node import Node, apply
+from tensorweft.graph.node import Node
 from tensorweft.graph.sym import Dim, product, same
 
 _WORTH_MORE_LAUNCHES = 1 << 16
@@ -37,12 +38,4 @@ def strided_norm(node: Node, orders: Orders) -> Node | None:
     row = sorted(axis for axis in moving if axis >= first)
     if moving[len(moving) - len(row) :] == row:
         return None
-
-    def mean(values: Node) -> Node:
-        return build.binary("div", build.reduce(values, "add", range(first, x.ndim)), node.shape[-1])
-
-    wide = build.cast(x, dtypes.accumulator(x.dtype))
-    if node.attrs["centre"]:
-        wide = apply("sub", wide, mean(wide))
-    scale = apply("rsqrt", build.binary("add", mean(apply("mul", wide, wide)), node.attrs["epsilon"]))
-    return build.reshape(build.cast(apply("mul", wide, scale), x.dtype), node.shape)
+    return build.reshape(normalized(x, **node.attrs, axes=range(first, x.ndim)), node.shape)

@@ -8,7 +8,7 @@ from typing import Any
 from tensorweft.graph.constant import scalar
 from tensorweft.graph.dtypes import DType
 from tensorweft.graph.node import Node, apply
-from tensorweft.graph.sym import Dim, Sym, same, same_shape
+from tensorweft.graph.sym import Dim, Sym, product, same, same_shape
 
 
 def number(value: Any, dtype: DType) -> Node:
@@ -82,5 +82,5 @@ def reduce(x: Node, combine: str, axes: Iterable[int]) -> Node:
     return apply("reduce", x, combine=combine, axes=axes) if axes else x
 
 
-def mean(x: Node, axis: int) -> Node:
-    return binary("div", reduce(x, "add", [axis]), x.shape[axis])
+def mean(x: Node, *axes: int) -> Node:
+    return binary("div", reduce(x, "add", axes), product(x.shape[axis] for axis in axes))

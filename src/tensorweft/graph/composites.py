@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tensorweft.errors import DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.elementwise import joint_shape
@@ -37,12 +39,12 @@ def _softmax(x: Node, log: bool) -> Node:
     )
 
 
-def _normalize(x: Node, centre: bool, epsilon: float) -> Node:
-    """Layer norm, or without `centre` RMS norm, along the last axis and before any gain or bias."""
+def normalized(x: Node, centre: bool, epsilon: float, axes: Sequence[int] = (-1,)) -> Node:
+    """Layer norm, or without `centre` RMS norm, before any gain or bias. The composite takes the last axis."""
     wide = _widened(x)
     if centre:
-        wide = apply("sub", wide, build.mean(wide, -1))
-    variance = build.mean(apply("mul", wide, wide), -1)
+        wide = apply("sub", wide, build.mean(wide, *axes))
+    variance = build.mean(apply("mul", wide, wide), *axes)
     return build.cast(apply("mul", wide, apply("rsqrt", build.binary("add", variance, epsilon))), x.dtype)
 
 
@@ -80,6 +82,6 @@ def decomposed(node: Node) -> Node:
 
 PRIMITIVES.update(
     softmax=Primitive("kernel", _infer_row, None, _softmax),
-    normalize=Primitive("kernel", _infer_row, None, _normalize),
+    normalize=Primitive("kernel", _infer_row, None, normalized),
     attention=Primitive("kernel", _infer_attention, None, _attention),
 )

@@ -70,7 +70,7 @@ class Assumptions:
 
     def typical(self, value: Sym) -> int:
         for name in sym.variables_in(value) - self._preferences.keys():
-            size, ceiling = sym.variable(name, -math.inf, math.inf), 1 << max(self.hints[name] - 1, 0).bit_length()
+            size, ceiling = sym.variable(name, -math.inf, math.inf), sym.next_power_of_two(self.hints[name])
             margins = [ceiling - size] + [size - ceiling // 2 - 1] * (ceiling > 1)
             self._preferences[name] = [Guard(margin, ">=") for margin in margins]
         return self.hint(value)
@@ -113,6 +113,6 @@ def typical(value: Dim) -> int:
 
 def power_of_two_bound(value: Dim) -> int:
     """The power of two that is at least `value`, guarded so that results may depend on it."""
-    bound = 1 << max(typical(value) - 1, 0).bit_length()
+    bound = sym.next_power_of_two(typical(value))
     bool(value <= bound)  # records the guard
     return bound

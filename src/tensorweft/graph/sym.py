@@ -210,6 +210,10 @@ def ceil_div(numerator: Dim, divisor: Dim) -> Dim:
     return (numerator + divisor - 1) // divisor
 
 
+def next_power_of_two(value: int) -> int:
+    return 1 << max(value - 1, 0).bit_length()
+
+
 def terms_of(value: Dim) -> Terms:
     return value.terms if isinstance(value, Sym) else {(): value} if value else {}
 

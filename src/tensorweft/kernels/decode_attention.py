@@ -6,13 +6,12 @@ from collections.abc import Callable
 
 from tensorweft.graph import dtypes
 from tensorweft.graph.node import Node
-from tensorweft.graph.sym import Dim, ceil_div, index_variable
+from tensorweft.graph.sym import Dim, ceil_div, index_variable, next_power_of_two
 from tensorweft.kernels import maths
 from tensorweft.kernels.body import Body
 from tensorweft.kernels.builder import Kernel
 from tensorweft.kernels.indices import Index, broadcast_index, source_index, unravel
 from tensorweft.kernels.launch import Launch
-from tensorweft.kernels.reduce import next_power_of_two
 from tensorweft.kernels.task import Task
 
 THREADS = 256

@@ -9,15 +9,11 @@ from tensorweft.graph.sym import Dim, ceil_div, same
 from tensorweft.kernels import maths
 from tensorweft.kernels.builder import Kernel
 from tensorweft.kernels.gemm_variants import Tile
-from tensorweft.kernels.indices import Index
+from tensorweft.kernels.indices import as_is
 from tensorweft.kernels.launch import Launch
 from tensorweft.kernels.task import Task
 
 _WORTH_OWN_SHADER = 1 << 30
-
-
-def _as_is(*index: Dim) -> Index:
-    return index
 
 
 def emit_gemm(task: Task) -> list[Launch]:
@@ -35,14 +31,14 @@ def emit_gemm(task: Task) -> list[Launch]:
     steps = ceil_div(depth, tile.depth)
     read = functools.partial(kernel.reader, half=tile.on_units)
     if short_k:
-        read("read_a", a, {"b": batch, "m": rows, "k": depth}, _as_is, "k", short_m, short_k)
-        read("read_b", b, {"b": batch, "k": depth, "n": columns}, _as_is, "n", short_n, short_k)
+        read("read_a", a, {"b": batch, "m": rows, "k": depth}, as_is, "k", short_m, short_k)
+        read("read_b", b, {"b": batch, "k": depth, "n": columns}, as_is, "n", short_n, short_k)
     else:
         # With the step as a coordinate of its own, a convolution finds its tap once a step instead of once a load.
         place = {"b": batch, "step": steps, "k": tile.depth}
         read("load_a", a, place | {"m": rows}, lambda b, step, k, m: (b, m, step * tile.depth + k), "k", short_m)
         read("load_b", b, place | {"n": columns}, lambda b, step, k, n: (b, step * tile.depth + k, n), "n", short_n)
-    kernel.writer("store", {"b": batch, "m": rows, "n": columns}, _as_is, "n", short_m + short_n)
+    kernel.writer("store", {"b": batch, "m": rows, "n": columns}, as_is, "n", short_m + short_n)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     launch = kernel.launch(
         "gemm_units" if tile.on_units else "gemm",

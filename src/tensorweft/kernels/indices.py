@@ -11,6 +11,10 @@ from tensorweft.graph.sym import Dim, Shape, same
 Index = tuple[Dim, ...]
 
 
+def as_is(*index: Dim) -> Index:
+    return index
+
+
 def ravel(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
     flat: Dim = 0
     for position, size in zip(index, shape, strict=True):

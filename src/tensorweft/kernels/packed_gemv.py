@@ -6,10 +6,10 @@ import math
 
 from tensorweft.graph import dtypes
 from tensorweft.graph.guards import hint
-from tensorweft.graph.sym import Dim, ceil_div
+from tensorweft.graph.sym import ceil_div
 from tensorweft.kernels import maths
 from tensorweft.kernels.builder import Kernel
-from tensorweft.kernels.indices import Index
+from tensorweft.kernels.indices import as_is
 from tensorweft.kernels.launch import Launch
 from tensorweft.kernels.task import Task
 
@@ -17,10 +17,6 @@ _THREADS = 256
 _LONGEST_STRETCH = 32
 _LOADS_IN_FLIGHT = 8  # more gain less than their longer code costs
 _REDUCTION_BYTES = 20 * _THREADS
-
-
-def _as_is(*index: Dim) -> Index:
-    return index
 
 
 def _threads_across(vectors: int, parallelism: int) -> int:
@@ -43,13 +39,13 @@ def emit_packed_gemv(task: Task) -> list[Launch]:
         (task.target.workgroup_bytes - _REDUCTION_BYTES) // (4 * down * (stretch + 4)),
     )
 
-    kernel.reader("load_x", x, {"m": rows, "k": depth}, _as_is, "k", filled=["k"])
+    kernel.reader("load_x", x, {"m": rows, "k": depth}, as_is, "k", filled=["k"])
     if epsilon is not None:
-        kernel.reader("load_raw", node.inputs[-1], {"m": rows, "k": depth}, _as_is, "k", filled=["k"])
-    kernel.reader("load_words", words, {"w": words.shape[0], "n": columns}, _as_is, "n", ["w", "n"])
+        kernel.reader("load_raw", node.inputs[-1], {"m": rows, "k": depth}, as_is, "k", filled=["k"])
+    kernel.reader("load_words", words, {"w": words.shape[0], "n": columns}, as_is, "n", ["w", "n"])
     for name, source in zip(("load_scales", "load_zeros"), (scales, *zeros), strict=False):
-        kernel.reader(name, source, {"block": blocks, "n": columns}, _as_is, "n", ["block", "n"])
-    kernel.writer("store", {"m": rows, "n": columns}, _as_is, "n", ["n"])
+        kernel.reader(name, source, {"block": blocks, "n": columns}, as_is, "n", ["block", "n"])
+    kernel.writer("store", {"m": rows, "n": columns}, as_is, "n", ["n"])
     launch = kernel.launch(
         "packed_gemv",
         rows * ceil_div(columns, 4 * across),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorweft.graph.guards import typical
 from tensorweft.graph.reduction import identity
-from tensorweft.graph.sym import Dim, ceil_div, product
+from tensorweft.graph.sym import Dim, ceil_div, next_power_of_two, product
 from tensorweft.kernels import maths
 from tensorweft.kernels.builder import Kernel
 from tensorweft.kernels.indices import Index, in_order
@@ -12,10 +12,6 @@ from tensorweft.kernels.launch import Launch
 from tensorweft.kernels.task import Task
 
 THREADS = 256
-
-
-def next_power_of_two(value: int) -> int:
-    return 1 << max(value - 1, 0).bit_length()
 
 
 def emit_reduce(task: Task) -> list[Launch]:

@@ -6,12 +6,12 @@ import math
 
 from tensorweft.graph import dtypes
 from tensorweft.graph.guards import power_of_two_bound, typical
-from tensorweft.graph.sym import Dim, ceil_div, product
+from tensorweft.graph.sym import Dim, ceil_div, next_power_of_two, product
 from tensorweft.kernels import maths
 from tensorweft.kernels.builder import Kernel
 from tensorweft.kernels.indices import Index, in_order
 from tensorweft.kernels.launch import Launch
-from tensorweft.kernels.reduce import THREADS, next_power_of_two
+from tensorweft.kernels.reduce import THREADS
 from tensorweft.kernels.task import Task
 
 LONGEST_ROW = 16 * 4 * THREADS  # as much as a workgroup's registers hold

@@ -6,12 +6,12 @@ from tensorweft.graph import dtypes
 from tensorweft.graph.guards import typical
 from tensorweft.graph.node import Node
 from tensorweft.graph.reduction import identity
-from tensorweft.graph.sym import Dim, ceil_div, product
+from tensorweft.graph.sym import Dim, ceil_div, next_power_of_two, product
 from tensorweft.kernels import maths
 from tensorweft.kernels.builder import Kernel
 from tensorweft.kernels.indices import row_index
 from tensorweft.kernels.launch import Launch
-from tensorweft.kernels.reduce import THREADS, next_power_of_two
+from tensorweft.kernels.reduce import THREADS
 from tensorweft.kernels.task import Task
 
 _ITEMS = 8  # neighbouring elements that a thread takes in each turn

@@ -16,7 +16,7 @@ from tensorweft.gpu.pool import Storage
 from tensorweft.gpu.raw import Dispatch
 from tensorweft.gpu.sharing import BorrowedStorage
 from tensorweft.graph.expressions import Sizes, evaluator
-from tensorweft.graph.sym import Dim, Sym, key_of
+from tensorweft.graph.sym import Dim, Sym, key_of, next_power_of_two
 from tensorweft.runtime import growth, profiling
 from tensorweft.runtime.arrays import Array, DeviceArray, to_device
 
@@ -50,7 +50,7 @@ def _with_room(room: int, needed: int) -> int:
 
 def _rounded_up(workgroups: int) -> int:
     """Surplus workgroups return at once, and a few thousand of them cost nothing."""
-    step = 1 << max(workgroups - 1, 0).bit_length()
+    step = next_power_of_two(workgroups)
     return -(-workgroups // min(step, 1024)) * min(step, 1024)
 
 

@@ -29,9 +29,9 @@ class TextureLowering(lower.Lowering):
         if node.op in _FINAL:
             return _FINAL[node.op](self, node)
         if node.op in _IN_TERMS_OF_OTHERS:
-            return self.expanded(_IN_TERMS_OF_OTHERS[node.op](node), _given(node))
+            return self.expanded(_IN_TERMS_OF_OTHERS[node.op](node), node)
         if node.op in PRIMITIVES and PRIMITIVES[node.op].decompose:
-            return self.expanded(decomposed(node), _given(node))
+            return self.expanded(decomposed(node), node)
         return None
 
     def reduction(self, x: Node, combine: str, axes: Sequence[int], unrolled: int = _UNROLLED_STEPS) -> Node:
@@ -60,11 +60,6 @@ class TextureLowering(lower.Lowering):
         return build.cast(build.reshape(total, (*partial.shape[:-3], *partial.shape[-2:])), a.dtype)
 
 
-def _given(node: Node) -> list[Node]:
-    """The lowered nodes that a replacement may be built on: `build` looks through a reshape or a transpose."""
-    return [*node.inputs, *(x.inputs[0] for x in node.inputs if x.kind == "view")]
-
-
 def _in_parts(x: Node, axis: int, length: int, fill: object) -> Node:
     """The last axis, `axis`, as parts of `length`."""
     parts = ceil_div(x.shape[axis], length)
@@ -77,7 +72,7 @@ def _conv(lowering: TextureLowering, node: Node) -> Node | None:
     is_depthwise = same(w.shape[-2], 1) and attrs["groups"] > 1
     if is_depthwise or product(w.shape[:-1]) > _LONGEST_PRODUCT:
         return lower.conv_by_patches(lowering, node)
-    padded = build.pad(x, (0, *attrs["low"], 0), (0, *attrs["high"], 0), 0, (1, *attrs["input_dilations"], 1))
+    padded = lower.padded_image(x, node, 0)
     none, ones = (0,) * (x.ndim - 2), (1,) * (x.ndim - 2)
     return apply("conv", padded, w, **attrs | {"low": none, "high": none, "input_dilations": ones})
 
