@@ -19,7 +19,7 @@ from onnx.checker import ValidationError
 
 from tensorweft.errors import ArgumentError, Error, MissingFileError, ModelError, UnsupportedError
 from tensorweft.graph.dtypes import HostArray
-from tensorweft.onnx import operators, registry  # noqa: F401  (importing the operators registers them)
+from tensorweft.onnx import embedded, operators, registry  # noqa: F401  (importing the operators registers them)
 from tensorweft.onnx.functions import Expansion, function_schema
 from tensorweft.onnx.graph import RANDOM_STATE, Graph, Step
 from tensorweft.onnx.structure import check_structure
@@ -37,11 +37,11 @@ def load(source: ModelSource, files: Mapping[str, HostArray] | None = None) -> L
     path = Path(source) if isinstance(source, (str, os.PathLike)) else None
     name = str(path or "the model")
     try:
-        model = _parsed(path or source)
+        model, own = _parsed(path or source)
         if not model.HasField("graph") or not model.opset_import:
             raise ModelError(f"{name} is not an ONNX model: it has no graph or no operator set")
         check_structure(model)
-        weights = WeightReader(path, files)
+        weights = WeightReader(path, {**own, **(files or {})})
         graph = bind(inliner.inline_local_functions(model) if model.functions else model, weights)
     except Error:
         raise
@@ -52,16 +52,13 @@ def load(source: ModelSource, files: Mapping[str, HostArray] | None = None) -> L
     return model, graph, weights
 
 
-def _parsed(source: ModelSource) -> ModelProto:
+def _parsed(source: ModelSource) -> tuple[ModelProto, dict[str, HostArray]]:
     if isinstance(source, ModelProto):
-        return source
+        return source, {}
     if not isinstance(source, (Path, bytes, bytearray, memoryview)):
         raise ArgumentError(f"a model is a path, bytes or a ModelProto, not a {type(source).__name__}")
-    # Parsing a mapped file takes half as long as reading it first.
-    data: Any = np.memmap(source, np.uint8, "r").data if isinstance(source, Path) else source
-    model = ModelProto()
-    model.ParseFromString(data)
-    return model
+    data = embedded.read_file(source) if isinstance(source, Path) else np.frombuffer(bytes(source), np.uint8)
+    return embedded.parse(data)
 
 
 def _domain(name: str) -> str:
