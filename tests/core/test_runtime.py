@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
+from tensorweft.gpu import raw
 from tensorweft.gpu.c_types import parse_types_quickly
 from tensorweft.kernels.gemm_variants import Problem, ranked_variants
 from tensorweft.runtime import devices, tuning
@@ -179,3 +180,21 @@ def test_commands_encoded_ahead_and_never_wanted_change_nothing_and_are_freed():
     for _ in range(300):
         abandon()
     assert resident_bytes() - before < 10 << 20  # 30 MB if they leak
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_evaluations_that_share_a_submission_keep_their_order(monkeypatch, seed):
+    monkeypatch.setattr(raw, "_BURST_SECONDS", 1e3)
+    monkeypatch.setattr(devices.gpu_of(tw.default_device()).raw, "_burst_ends", 0.0)
+    generator = np.random.default_rng(seed)
+    expected = [generator.standard_normal(300, np.float32) for _ in range(4)]
+    tensors = [tw.asarray(x) for x in expected]
+    steps = [lambda a, b: a - b, lambda a, b: a * float(b.size % 7), lambda a, b: b[::-1], lambda a, b: a * 0.5]
+    for _ in range(200):
+        target, a, b, step = generator.integers(4, size=4)
+        tensors[target], expected[target] = (steps[step](x[a], x[b]) for x in (tensors, expected))
+        tw.eval(tensors[target])
+        if generator.random() < 0.2:  # an upload, into a buffer that waiting work may read
+            expected[a] = generator.standard_normal(300, np.float32)
+            tensors[a] = tw.asarray(expected[a])
+    np.testing.assert_allclose(tw.stack(tensors), expected, rtol=1e-5, atol=1e-4)

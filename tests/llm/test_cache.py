@@ -64,6 +64,18 @@ def test_a_cache_outgrows_its_room(monkeypatch, copies):
     assert_caches_agree(pair.step([[4, 5, 6, 7, 8, 9, 1, 2, 3]], past))
 
 
+def test_a_cache_that_outgrows_its_room_is_not_held_twice(monkeypatch):
+    monkeypatch.setattr(growth, "_SPARE_ROWS", 0)
+    pair = Pair(llama())
+    short = pair.step([[1] * 32], pair.empty)
+    long = pair.step([[2] * 16], short)
+    pair.step([[3] * 16], short)
+    held_with_both = tw.memory().bytes_in_use
+    del short
+    assert held_with_both - tw.memory().bytes_in_use < 1024  # a status word, where each cache has 4 KB
+    assert_caches_agree(long)
+
+
 def test_half_precision_caches(both_limits):
     pair = Pair(llama(dtype=np.float16), oracle=llama())
     past = pair.step([[5, 6, 7]], pair.empty, error=5e-3)

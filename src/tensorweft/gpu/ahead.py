@@ -25,9 +25,9 @@ class Uniforms:
         self._words = np.zeros(words, np.uint32)
         self.buffer = raw.buffer(self._words.nbytes, UNIFORM | COPY_DST)
 
-    def write(self, words: HostArray) -> None:
-        self._raw.write(self.buffer, 0, words)
-        self._words = words
+    def update(self, places: HostArray, words: HostArray) -> None:
+        self._words[places] = words
+        self._raw.write(self.buffer, 0, self._words)
 
     def submit_disarmed(self, commands: list[Commands]) -> None:
         self._raw.write(self.buffer, 0, np.full_like(self._words, _BEYOND_EVERY_GROUP))

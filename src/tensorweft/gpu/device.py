@@ -117,6 +117,7 @@ class Gpu:
         # The pool's lock may be held, so waiting for this one could deadlock; the next run clears them otherwise.
         if self.raw.lock.acquire(blocking=False):
             try:
+                self.raw.flush()
                 self.ahead.clear_abandoned()
             finally:
                 self.raw.lock.release()

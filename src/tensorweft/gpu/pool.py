@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import heapq
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from tensorweft.errors import OutOfMemoryError
@@ -22,6 +23,12 @@ def size_class(size: int) -> int:
     power = 1 << (max(size, _ALIGNMENT) - 1).bit_length()
     step = power if power <= 1 << 18 else power // 16
     return -(-max(size, 1) // step) * step
+
+
+@functools.lru_cache(maxsize=4096)
+def _parts(size: int, binding_bytes: int, reusable: bool) -> tuple[int, ...]:
+    whole, rest = divmod(max(size, 1) - 1, binding_bytes)
+    return *[binding_bytes] * whole, size_class(rest + 1) if reusable else (rest // _ALIGNMENT + 1) * _ALIGNMENT
 
 
 class Storage:
@@ -59,18 +66,21 @@ class Pool:
 
     def allocate(self, size: int, reusable: bool = True) -> Storage:
         """`reusable` storage is rounded up to a size class and outlives its tensor in the pool."""
-        whole, rest = divmod(max(size, 1) - 1, self._binding_bytes)
-        last = size_class(rest + 1) if reusable else (rest // _ALIGNMENT + 1) * _ALIGNMENT
-        storage = Storage([], reusable, self._returned)
+        return self.allocate_each([size], reusable)[0]
+
+    def allocate_each(self, sizes: Iterable[int], reusable: bool = True) -> list[Storage]:
+        storages = []
         with self._lock:
             self._collect()
-            for part in [self._binding_bytes] * whole + [last]:
-                buffer = self._take(part)
-                self._lent[buffer.serial] = buffer
-                storage.buffers.append(buffer)
-                self._in_use += part
+            for size in sizes:
+                storages.append(storage := Storage([], reusable, self._returned))
+                for part in _parts(size, self._binding_bytes, reusable):
+                    buffer = self._take(part)
+                    self._lent[buffer.serial] = buffer
+                    storage.buffers.append(buffer)
+                    self._in_use += part
             self._peak = max(self._peak, self._in_use)
-        return storage
+        return storages
 
     def usage(self) -> tuple[int, int, int]:
         """Bytes in use, idle, and in use at the peak."""

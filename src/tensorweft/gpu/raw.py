@@ -24,6 +24,7 @@ MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE = 1, 2,
 _LOST = "the device was lost (reset, unplugged or destroyed), and its tensors with it; start the process again"
 _SAYS_LOST = re.compile(r"device\S* (is |was )?lost", re.IGNORECASE)
 _SAYS_FULL = re.compile(r"enough memory|out.?of.?\w*.?memory", re.IGNORECASE)
+_BURST_SECONDS = 150e-6
 _serials = itertools.count()
 Commands = NewType("Commands", object)
 
@@ -62,7 +63,7 @@ class RawDevice:
     def __init__(self, driver: DriverName, device: Any, spin_seconds: float) -> None:
         api = native_module(driver, "_api")
         self._ffi, self._lib, self._checked = api.ffi, api.lib, api.libf
-        self._api, self._driver, self._wrapper = api, driver, device
+        self._api, self.driver, self._wrapper = api, driver, device
         self._device, self._queue = handle_of(device), handle_of(device.queue)
         self._instance = api.get_wgpu_instance()
         self._spin_seconds = spin_seconds
@@ -70,6 +71,8 @@ class RawDevice:
         self._interrupts: dict[int, BaseException] = {}  # by thread
         signature = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
         self._on_mapped = self._ffi.callback(signature, self._note_map, onerror=self._note_interrupted_map)
+        self._held: list[Dispatch] = []
+        self._burst_ends = 0.0
         self._is_lost = False
         self.is_at_risk = False  # lost, or within reach of a caller who could destroy it
         self.lock = threading.RLock()  # held while work is queued, so that the queue's order is the program's
@@ -96,7 +99,7 @@ class RawDevice:
 
     def shader_module(self, source: str) -> Any:
         """Without the driver's bounds checks, unless asked: generated kernels keep every index in range themselves."""
-        if self._driver == "dawn" or NEEDS_BOUNDS_CHECKS in source:
+        if self.driver == "dawn" or NEEDS_BOUNDS_CHECKS in source:
             return self._wrapper.create_shader_module(code=source)
         ffi, text = self._ffi, source.encode()
         characters = ffi.new("char[]", text)
@@ -125,6 +128,7 @@ class RawDevice:
 
     def write(self, buffer: Buffer, offset: int, data: HostArray) -> None:
         """Takes effect after what has been submitted. `data` is contiguous, in whole words."""
+        self.flush()
         source = self._ffi.from_buffer(data)
         try:
             self._checked.wgpuQueueWriteBuffer(self._queue, buffer.handle, offset, source, data.nbytes)
@@ -141,7 +145,23 @@ class RawDevice:
         """Submitting the same commands twice aborts the process."""
         if self.is_at_risk:
             self._check_alive()
-        self._lib.wgpuQueueSubmit(self._queue, len(commands), commands)
+        with self.lock:
+            if self._held:
+                commands = (self.record(self._held), *commands)
+            count = len(commands)
+            self._held = []  # no call comes between this and the submission, so no Ctrl-C does either
+            self._lib.wgpuQueueSubmit(self._queue, count, commands)
+
+    def enqueue(self, dispatches: Sequence[Dispatch], more_follows: bool) -> None:
+        """Submit a little work. In a burst of such calls, some wait to share the cost with what is queued next."""
+        self._held += dispatches
+        if not more_follows and (self.is_at_risk or time.perf_counter() > self._burst_ends):
+            self.submit()
+            self._burst_ends = time.perf_counter() + _BURST_SECONDS
+
+    def flush(self) -> None:
+        if self._held:
+            self.submit()
 
     def submit_timed(self, groups: Sequence[Sequence[Dispatch]], queries: Any, ticks: Buffer) -> None:
         """Leaves each group's start and end time in `ticks`."""
@@ -155,7 +175,7 @@ class RawDevice:
         self.submit(self._finish(encoder, ()))
 
     def seconds_per_tick(self) -> float:
-        return 1e-9 * (1.0 if self._driver == "dawn" else float(self._lib.wgpuQueueGetTimestampPeriod(self._queue)))
+        return 1e-9 * (1.0 if self.driver == "dawn" else float(self._lib.wgpuQueueGetTimestampPeriod(self._queue)))
 
     def start_map(self, buffer: Buffer, mode: int, size: int) -> None:
         when = self._lib.WGPUCallbackMode_AllowProcessEvents
@@ -173,7 +193,7 @@ class RawDevice:
         started = time.perf_counter()
         while buffer.serial not in self._mapped:
             with self.lock:
-                if self._driver == "dawn":
+                if self.driver == "dawn":
                     self._lib.wgpuInstanceProcessEvents(self._instance)
                 else:
                     self._lib.wgpuDevicePoll(self._device, False, self._ffi.NULL)

@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorweft.gpu.pool import Storage
-from tensorweft.gpu.raw import COPY_DST, COPY_SRC, MAP_READ, MAP_WRITE, Buffer, Commands, Copy, RawDevice
+from tensorweft.gpu.raw import COPY_DST, COPY_SRC, MAP_READ, MAP_WRITE, Buffer, Copy, RawDevice
 from tensorweft.graph.dtypes import HostArray
 
 _PIECE = 4 << 20  # divides every binding size
 _PIECES_IN_FLIGHT = 8
 _PAGE, _MANY_PAGES = 4096, 1 << 17
-_DIRECT_WRITE = 1 << 20
+# Up to these sizes the driver's own staging is as fast as ours.
+_DIRECT_WRITE = {"wgpu": 1 << 20, "dawn": 1 << 17}
 _THREAD_SHARE = 3 << 19
 _COPIERS = min(os.cpu_count() or 1, 6)
 
@@ -49,17 +50,17 @@ class Transfers:
     def upload(self, storage: Storage, array: HostArray) -> None:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         with self._raw.lock:
-            if data.size > _DIRECT_WRITE:
+            if data.size > _DIRECT_WRITE[self._raw.driver]:
                 self._upload_staged(storage, data)
             elif data.size:
                 padded = np.pad(data, (0, -data.size % 4)) if data.size % 4 else data
                 self._raw.write(storage.buffers[0], 0, padded)
 
-    def start_download(self, requests: Sequence[tuple[Storage, HostArray]], after: Sequence[Commands] = ()) -> Download:
-        """Queue `after`, then copies that `Download.finish` will deliver into the contiguous arrays."""
+    def start_download(self, requests: Sequence[tuple[Storage, HostArray]]) -> Download:
+        """Queue copies that `Download.finish` will deliver into the contiguous arrays."""
         pieces = (piece for storage, array in requests for piece in _pieces(storage, array.reshape(-1).view(np.uint8)))
         download = Download(self, deque(pieces))
-        download.request(after)
+        download.request()
         return download
 
     def _upload_staged(self, storage: Storage, data: HostArray) -> None:
@@ -110,7 +111,7 @@ class Download:
         self._pieces = pieces
         self._under_way: deque[_Readback] = deque()
 
-    def request(self, after: Sequence[Commands] = ()) -> None:
+    def request(self) -> None:
         raw, pieces = self._transfers._raw, self._pieces
         copies: list[Copy] = []
         fresh: list[_Readback] = []
@@ -127,8 +128,8 @@ class Download:
                     Copy(source, start, staging, at, _whole_words(part.size)) for at, source, start, part in placed
                 ]
                 fresh.append(_Readback(staging, size, [(at, part) for at, _, _, part in placed]))
-            if after or copies:
-                raw.submit(*after, raw.record(copies=copies))
+            if copies:
+                raw.submit(raw.record(copies=copies))
             for readback in fresh:
                 raw.start_map(readback.staging, MAP_READ, readback.size)
         self._under_way += fresh

@@ -6,6 +6,7 @@ Callers see the model's own axis order through a lazy transpose, which cancels w
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,14 +36,14 @@ class CacheInput(ports.Input):
         self.axis = axis
         self._order = (axis, *range(axis), *range(axis + 1, rank))
         self._back = {"axes": tuple(map(self._order.index, range(rank)))}
+        self._shown_shape = operator.itemgetter(*self._back["axes"])
 
     def axes(self, rank: int, position: int) -> Axes:
         declared = super().axes(rank, position)
         return [declared[axis] for axis in self._order]
 
     def accept(self, feed: Any) -> Array:
-        if isinstance(feed, Tensor) and feed.dtype == self._carrier:
-            node = node_of(feed)
+        if isinstance(feed, Tensor) and (node := node_of(feed)).dtype == self._carrier:
             if node.attrs is self._back and node.inputs[0].op == "device":
                 return node.inputs[0].data  # type: ignore[no-any-return]
             self._check_shape(node.shape)
@@ -53,10 +54,7 @@ class CacheInput(ports.Input):
         return build.transpose(node, self._order)
 
     def shown(self, node: Node) -> Node:
-        if not self.axis:
-            return node
-        shape = tuple([node.shape[axis] for axis in self._back["axes"]])
-        return Node("transpose", (node,), self._back, shape, node.dtype)
+        return Node("transpose", (node,), self._back, self._shown_shape(node.shape), node.dtype) if self.axis else node
 
     def delivered(self, array: Array) -> Tensor:
         return Tensor(self.shown(leaf(array.copy() if isinstance(array, np.ndarray) else array)))

@@ -80,6 +80,8 @@ class InferenceSession:
         self._strings, self._files = weights.strings, weights.files
         self._inputs = {value.name: Input(value) for value in self._model.graph.input}
         self._required = {name for name in self._graph.inputs if not self._inputs[name].is_optional}
+        self._is_plain = all(name in self._required and not port.is_sequence for name, port in self._inputs.items())
+        self._all_fed = tuple(self._inputs), tuple(port.element for port in self._inputs.values())
         self._caches = caches.find_caches(self._model.graph, self._graph)
         self._inputs_on_device = self._inputs | {cache.name: cache for cache in self._caches.values()}
         self._counts_tokens = caches.counts_tokens(self._graph) and caches.MASK in self._required
@@ -149,9 +151,8 @@ class InferenceSession:
         with using(self._device), self._strings.extended():
             function, arrays, _ = self._prepared(outputs, feeds, grows)
             results, result_layout, _ = function(arrays + self._random_state(), fetch=deliver is _as_array)
-            if grows:
-                growing = map(self._caches.get, outputs)
-                return unflatten(results, result_layout, lambda array, kind: _delivered(array, kind, next(growing)))
+            if grows:  # then every output is one tensor
+                return list(map(_delivered, results, result_layout, map(self._caches.get, outputs)))
             return unflatten(results, result_layout, deliver)
 
     def _prepared(
@@ -176,6 +177,8 @@ class InferenceSession:
         """The feeds as a flat list of arrays, with the names and layout of the inputs that they fill."""
         if not isinstance(feeds, Mapping):
             raise ArgumentError(f"feeds must map input names to arrays, not be a {type(feeds).__name__}")
+        if self._is_plain and feeds.keys() == self._required:
+            return [port.accept(feeds[name]) for name, port in inputs.items()], *self._all_fed
         if not self._required <= feeds.keys() <= self._inputs.keys():
             faults = [f"the model has no input {name!r}" for name in feeds if name not in self._inputs]
             faults += [f"input {name!r} is missing" for name in sorted(self._required - feeds.keys())]
@@ -269,7 +272,7 @@ class Stepper:
         ]
 
 
-def _delivered(result: Array, element: int, cache: caches.CacheInput | None) -> Any:
+def _delivered(result: Array, element: Any, cache: caches.CacheInput | None) -> Any:
     return cache.delivered(result) if cache else _as_tensor(result, element)
 
 

@@ -12,7 +12,6 @@ from tensorweft.errors import OutOfRangeError
 from tensorweft.gpu.device import Gpu
 from tensorweft.gpu.forks import check_process
 from tensorweft.gpu.pool import Storage
-from tensorweft.gpu.raw import Commands
 from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
@@ -64,25 +63,23 @@ def to_device(gpu: Gpu, value: Array, reusable: bool = True) -> DeviceArray:
 
 
 def checks_of(values: Iterable[object]) -> tuple[Check, ...]:
-    groups = dict.fromkeys([value.checks for value in values if isinstance(value, DeviceArray)])
+    groups = dict.fromkeys([value.checks for value in values if isinstance(value, DeviceArray) and value.checks])
+    if not groups:
+        return ()
     return tuple(dict.fromkeys([check for checks in groups for check in checks if not check.passed]))
 
 
 class Reading:
     """Arrays of one GPU on their way to the host, together with their checks."""
 
-    def __init__(
-        self, gpu: Gpu, arrays: Sequence[DeviceArray], checks: Sequence[Check], after: Sequence[Commands] = ()
-    ) -> None:
+    def __init__(self, gpu: Gpu, arrays: Sequence[DeviceArray], checks: Sequence[Check]) -> None:
         check_process()
         self._arrays, self._checks = arrays, checks
         self._results = [np.empty(array.shape, array.dtype) for array in arrays]
         self.nbytes = sum([result.nbytes for result in self._results])
         self._words = [np.empty(1, np.uint32) for _ in checks]
         storages = [array.storage for array in arrays] + [check.status for check in checks]
-        self._download = gpu.transfers.start_download(
-            list(zip(storages, self._results + self._words, strict=True)), after
-        )
+        self._download = gpu.transfers.start_download(list(zip(storages, self._results + self._words, strict=True)))
 
     def finish(self) -> list[HostArray]:
         self._download.finish()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -48,6 +49,7 @@ def _with_room(room: int, needed: int) -> int:
     return room if needed <= room <= 4 * needed else needed
 
 
+@functools.lru_cache(maxsize=4096)
 def _rounded_up(workgroups: int) -> int:
     """Surplus workgroups return at once, and a few thousand of them cost nothing."""
     step = next_power_of_two(workgroups)
@@ -84,18 +86,23 @@ class Binder:
         self._group_counts = [number(launch.workgroups) for launch in plan.launches]
         self._slot_sizes = [[number(size) for size in plan.slots[at].sizes] for at in self._made]
         self._extension_sizes = [number(plan.slots[at].sizes[0]) for at, _ in self._extensions]
-        self._output_shapes = [[number(size) for size in output.shape] for output in plan.outputs]
+        shapes = [tuple(map(number, output.shape)) for output in plan.outputs]
+        self._distinct_shapes = list(dict.fromkeys(shapes))
+        places = {shape: at for at, shape in enumerate(self._distinct_shapes)}
+        self._shape_numbers = [places[shape] for shape in shapes]
         self._flops = number(sum(launch.flops for launch in plan.launches))
         blocks = [-(-max(len(launch.uniforms), 1) // _UNIFORM_WORDS) * _UNIFORM_WORDS for launch in plan.launches]
         self._block_starts = [0, *itertools.accumulate(blocks)]
-        self._uniform_sources = np.zeros(self._block_starts[-1], np.intp)
-        for start, launch in zip(self._block_starts, plan.launches, strict=False):
-            self._uniform_sources[start : start + len(launch.uniforms)] = [number(value) for value in launch.uniforms]
+        words = [
+            (place, number(value))
+            for start, launch in zip(self._block_starts, plan.launches, strict=False)
+            for place, value in enumerate(launch.uniforms, start)
+        ]
+        self._uniform_places, self._uniform_sources = np.array(words, np.intp).reshape(-1, 2).T.copy()
         expressions = [value for _, value in numbers.values()]
         self._evaluate = evaluator(expressions)
         self.uniforms = Uniforms(gpu.raw, max(self._block_starts[-1], 4))
 
-        self.shapes: list[tuple[int, ...]] = []
         self.flops = 0
         self.forget_sizes()
         self._symbolic_counts = {at: 0 for at in self._group_counts if isinstance(expressions[at], Sym)}
@@ -127,7 +134,7 @@ class Binder:
         for at, position in self._inputs:
             value = inputs[position]
             if isinstance(value, DeviceArray):
-                storages[at] = to_device(gpu, value).storage
+                storages[at] = (value if value.gpu is gpu else to_device(gpu, value)).storage
                 continue
             room[at] = _with_room(room[at], value.nbytes)
             storages[at] = gpu.pool.allocate(room[at])
@@ -135,8 +142,8 @@ class Binder:
                 gpu.transfers.upload(storages[at], value)
         if self._extensions:
             self._extend(inputs, storages)
-        for at in self._made:
-            storages[at] = gpu.pool.allocate(room[at])
+        for at, storage in zip(self._made, gpu.pool.allocate_each(map(room.__getitem__, self._made)), strict=True):
+            storages[at] = storage
         if self._plan.messages:
             storages[-1] = gpu.pool.allocate(4)
             gpu.raw.write(storages[-1].buffers[0], 0, _ZERO_WORD)
@@ -149,31 +156,35 @@ class Binder:
         bound.uses += 1
         return storages, bound
 
+    def output_shapes(self) -> list[tuple[int, ...]]:
+        """At the sizes that were bound last."""
+        assert self._values is not None
+        shapes = [tuple(map(self._values.__getitem__, shape)) for shape in self._distinct_shapes]
+        return list(map(shapes.__getitem__, self._shape_numbers))
+
     def _extend(self, inputs: Sequence[Array], storages: list[Any]) -> None:
         assert self._values is not None
-        being_read, outgrown = {storages[at] for at, _ in self._inputs}, False
+        gpu, being_read = self._gpu, {storages[at] for at, _ in self._inputs}
         for (at, position), number in zip(self._extensions, self._extension_sizes, strict=True):
             past, size = inputs[position], self._values[number]
-            storages[at] = growth.extended_in_place(self._gpu, past, size, being_read)
+            storages[at] = growth.extended_in_place(gpu, past, size, being_read)
             if storages[at] is None:
-                storages[at] = growth.extended_copy(self._gpu, past, size)
-                outgrown |= not storages[at].reusable
-        if outgrown:
-            self.forget_buffers()  # or bind groups would keep every outgrown buffer alive
+                if self._bound and growth.is_outgrown(gpu, past, size):
+                    self.forget_buffers()  # or bind groups would keep every outgrown buffer alive
+                storages[at] = growth.extended_copy(gpu, past, size)
 
     def _resize(self, sizes: Sizes) -> None:
         values = self._evaluate(sizes)
         if values != self._values:
             for at, choices in zip(self._made, self._slot_sizes, strict=True):
-                self._room[at] = _with_room(self._room[at], max([values[choice] for choice in choices]))
+                self._room[at] = _with_room(self._room[at], max(map(values.__getitem__, choices)))
             counts = {at: _with_room(old, _rounded_up(values[at])) for at, old in self._symbolic_counts.items()}
             if counts != self._symbolic_counts or self._values is None:
                 self._symbolic_counts = counts
                 self._grids = [_grid(counts.get(at, values[at])) for at in self._group_counts]
             if self._uniform_sources.size:
                 words = np.array([value & 0xFFFFFFFF for value in values], np.uint32)
-                self.uniforms.write(words[self._uniform_sources])
-            self.shapes = [tuple([values[at] for at in shape]) for shape in self._output_shapes]
+                self.uniforms.update(self._uniform_places, words[self._uniform_sources])
             self._values, self.flops = values, values[self._flops]
         self._sizes = dict(sizes)
 

@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
-
-import numpy as np
+from collections.abc import Callable, Hashable, Sequence
 
 from tensorweft.compiler.options import Options
 from tensorweft.errors import UnsupportedError
+from tensorweft.graph.expressions import Sizes
 from tensorweft.graph.node import Graph, Node, apply, parameter, topological
 from tensorweft.graph.sym import variable
 from tensorweft.runtime.arrays import Array, DeviceArray, leaf, to_device
-from tensorweft.runtime.devices import default_device, gpu_of
+from tensorweft.runtime.devices import Device, default_device, gpu_of
 from tensorweft.runtime.offsets import OFFSET_ATTRIBUTE, Offsets, without_offsets
 from tensorweft.runtime.program import Program
 
+# Given all nodes of an evaluation, inputs first, and its outputs, returns further ones whose values are wanted.
+Keeper = Callable[[Sequence[Node], Sequence[Node]], list[Node]]
 MAX_UNIFORM_ELEMENTS = 4
 _KEPT_PROGRAMS = 1024
 _OPTIONS = Options(bake_sizes=False)
@@ -42,8 +43,8 @@ def _word_names(count: int) -> list[str]:
 
 def _become(node: Node, value: Array) -> None:
     """Turn `node` into a leaf, which releases everything that only it referred to."""
-    settled = leaf(value)
-    node.op, node.inputs, node.attrs, node.data, node.depth = settled.op, (), {}, settled.data, 0
+    op, data = ("device", value) if isinstance(value, DeviceArray) else ("const", leaf(value).data)
+    node.op, node.inputs, node.attrs, node.data, node.depth = op, (), {}, data, 0
 
 
 def _program_graph(order: Sequence[Node], outputs: Sequence[Node], offsets: Offsets) -> Graph:
@@ -74,38 +75,42 @@ def compute(outputs: Sequence[Node], fetch: bool = False) -> list[Array]:
     """The values of `outputs`, leaving the graph as it is but for uploading its large constants."""
     device = default_device()
     with graph_lock:
-        order = topological(outputs)
-        upload_constants(order)
-        position = {node: at for at, node in enumerate(order)}
-        structure: list[Hashable] = [device, *(position[node] for node in outputs)]
-        inputs: list[Array] = []
-        tiny: list[bytes] = []
-        current: list[int] = []
-        place = position.__getitem__
-        for node in order:
-            if node.op in OFFSET_ATTRIBUTE:
-                current += node.attrs[OFFSET_ATTRIBUTE[node.op]]
-                structure.append((without_offsets(node), *map(place, node.inputs)))
-            elif node.data is None:
-                structure.append((node.op, node.label, *node.attrs.values(), *map(place, node.inputs)))
-            elif _travels_as_uniform(node):
-                data = node.data.array().tobytes()
-                tiny.append(data + bytes(-len(data) % 4))
-                structure.append((True, node.shape, node.dtype))
-            else:
-                inputs.append(value_of(node))
-                structure.append((False, node.shape, node.dtype))
-        key = tuple(structure)
-        program, offsets = _programs.pop(key, None) or (None, Offsets(current))
-        if program is None or not offsets.admit(current):
-            program = Program(_program_graph(order, outputs, offsets), device, _OPTIONS)
-        _programs[key] = program, offsets
-        sizes = offsets.sizes(current)
-        if len(_programs) > _KEPT_PROGRAMS:
-            _programs.popitem(last=False)
-    words = np.frombuffer(b"".join(tiny), np.uint32).tolist()
-    sizes.update(zip(_word_names(len(words)), words, strict=True))
+        program, inputs, sizes = _prepared(device, topological(outputs), outputs)
     return program.run(inputs, sizes, fetch)
+
+
+def _prepared(device: Device, order: Sequence[Node], outputs: Sequence[Node]) -> tuple[Program, list[Array], Sizes]:
+    position: dict[Node, int] = {}
+    structure: list[Hashable] = [device]
+    inputs: list[Array] = []
+    words = b""
+    current: list[int] = []
+    place = position.__getitem__
+    for at, node in enumerate(order):
+        position[node] = at
+        if node.op in OFFSET_ATTRIBUTE:
+            current += node.attrs[OFFSET_ATTRIBUTE[node.op]]
+            structure.append((without_offsets(node), *map(place, node.inputs)))
+        elif node.data is None:
+            structure.append((node.op, node.label, *node.attrs.values(), *map(place, node.inputs)))
+        elif _travels_as_uniform(node):
+            data = node.data.array().tobytes()
+            words += data + bytes(-len(data) % 4)
+            structure.append((True, node.shape, node.dtype))
+        else:
+            if node.op == "const":
+                upload_constants([node])
+            inputs.append(value_of(node))
+            structure.append((False, node.shape, node.dtype))
+    key = (*structure, *map(place, outputs))
+    program, offsets = _programs.pop(key, None) or (None, Offsets(current))
+    if program is None or (current and not offsets.admit(current)):
+        program = Program(_program_graph(order, outputs, offsets), device, _OPTIONS)
+    _programs[key] = program, offsets
+    if len(_programs) > _KEPT_PROGRAMS:
+        _programs.popitem(last=False)
+    sizes = dict(zip(_word_names(len(words) // 4), memoryview(words).cast("I"), strict=True)) if words else {}
+    return program, inputs, sizes | offsets.sizes(current) if current else sizes
 
 
 def upload_constants(nodes: Sequence[Node]) -> None:
@@ -117,14 +122,19 @@ def upload_constants(nodes: Sequence[Node]) -> None:
                 _become(node, to_device(gpu, value_of(node)))
 
 
-def settle(nodes: Sequence[Node]) -> None:
-    """Compute `nodes` and turn them into leaves."""
-    default_device()  # after a fork this raises, where the lock might never come free
+def settle(nodes: Sequence[Node], on_the_way: Keeper | None = None) -> None:
+    """Compute `nodes` and turn them into leaves, as well as those that `on_the_way` picks."""
+    device = default_device()  # after a fork this raises, where the lock might never come free
     with graph_lock:
         pending = [node for node in dict.fromkeys(nodes) if node.data is None]
-        if pending:
-            for node, value in zip(pending, compute(pending), strict=True):
-                _become(node, value)
+        if not pending:
+            return
+        order = topological(pending)
+        if on_the_way:
+            pending += on_the_way(order, pending)
+        program, inputs, sizes = _prepared(device, order, pending)
+        for node, value in zip(pending, program.run(inputs, sizes), strict=True):
+            _become(node, value)
 
 
 def is_on_device(node: Node) -> bool:

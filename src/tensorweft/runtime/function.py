@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -12,11 +13,12 @@ from tensorweft.graph.node import Node
 from tensorweft.runtime import profiling
 from tensorweft.runtime.arrays import Array
 from tensorweft.runtime.devices import Device, counters, default_device, using
-from tensorweft.runtime.stages import Trace, bind_shapes
+from tensorweft.runtime.stages import Trace, named_sizes
 from tensorweft.runtime.tracing import Axes, tracing
 
 Extra = TypeVar("Extra")
 _KEPT_TRACES = 64
+_SHAPE, _DTYPE = operator.attrgetter("shape"), operator.attrgetter("dtype")
 
 
 class Outcome(NamedTuple, Generic[Extra]):
@@ -46,8 +48,7 @@ class Function(Generic[Extra]):
     def __call__(self, inputs: Sequence[Array], fetch: bool = False) -> Outcome[Extra]:
         """With `fetch` the results are host arrays of the caller's own; otherwise they stay on the device."""
         device = default_device()
-        sizes: dict[str, int] = {}
-        bind_shapes(sizes, 0, inputs)
+        sizes = named_sizes(0, list(map(_SHAPE, inputs)))
         for trace, extra in self._kept(device, inputs):
             if trace.stages[0].holds(sizes) and (arrays := trace.run(inputs, sizes, fetch)) is not None:
                 return Outcome(arrays, extra, sizes)
@@ -72,4 +73,4 @@ class Function(Generic[Extra]):
 
 
 def _signature(device: Device, inputs: Sequence[Array]) -> Hashable:
-    return device, *[(len(array.shape), array.dtype) for array in inputs]
+    return device, *map(len, map(_SHAPE, inputs)), *map(_DTYPE, inputs)

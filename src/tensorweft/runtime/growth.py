@@ -33,12 +33,16 @@ def extended_in_place(gpu: Gpu, past: Array, size: int, being_read: Container[St
     return storage
 
 
+def is_outgrown(gpu: Gpu, past: Array, size: int) -> bool:
+    return isinstance(past, DeviceArray) and past.gpu is gpu and 0 < past.storage.capacity < size
+
+
 def extended_copy(gpu: Gpu, past: Array, size: int) -> Storage:
     """New storage that starts with `past`, and has room to spare."""
     row = math.prod(past.shape[1:]) * past.dtype.itemsize
     capacity = size + max(size // _SPARE_SHARE, min(_SPARE_ROWS * row, _MOST_SPARE_BYTES))
+    outgrown = is_outgrown(gpu, past, size)
     # The pool would keep every size that a cache passes through as it grows.
-    outgrown = isinstance(past, DeviceArray) and 0 < past.storage.capacity < size
     storage = gpu.pool.allocate(capacity, reusable=not outgrown)
     storage.filled, storage.capacity = size, sum(buffer.size for buffer in storage.buffers)
     if not isinstance(past, DeviceArray):
@@ -49,4 +53,6 @@ def extended_copy(gpu: Gpu, past: Array, size: int) -> Storage:
         copies.append(Copy(source, 0, target, 0, min(left, gpu.target.binding_bytes)))
         left -= copies[-1].size
     gpu.raw.submit(gpu.raw.record(copies=copies))
+    if outgrown:
+        past.storage = storage  # the old one goes now, or a model's whole cache would be there twice
     return storage

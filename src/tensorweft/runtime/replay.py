@@ -11,7 +11,7 @@ from typing import Any
 from tensorweft.compiler.plan import Plan
 from tensorweft.errors import OutOfMemoryError
 from tensorweft.gpu.device import Gpu
-from tensorweft.gpu.raw import Commands, Dispatch
+from tensorweft.gpu.raw import Dispatch
 from tensorweft.gpu.sharing import BorrowedStorage
 from tensorweft.graph.expressions import Sizes, checker, evaluator
 from tensorweft.graph.sym import variables_in
@@ -23,7 +23,8 @@ from tensorweft.runtime.devices import counters
 _MOST_UNREAD_CHECKS = 16
 # The device starts on the first few launches while the host encodes the rest.
 _FIRST_BATCH, _GROWTH, _LARGEST_BATCH = 8, 2, 128
-_WORTH_RECORDING_AHEAD = 4
+_FEW_DISPATCHES = 3  # cost less to encode than to submit
+_BRIEF_SHARE = 1 / 1024  # of the most work in one submission; more is never held back
 
 
 def _batches(dispatches: list[Dispatch]) -> list[list[Dispatch]]:
@@ -60,21 +61,20 @@ class Executable:
         gpu = self._gpu
         with gpu.raw.lock:
             storages, bound = self._bind(inputs, sizes)
+            self._submit(bound, sizes, fetch)
+            # From here on the device is at work.
             checks = checks_of([*inputs, *self._inherited])
             if status := storages[-1]:
                 checks += (Check(status, self.plan.messages),)
             outputs = [
                 DeviceArray(gpu, storages[output.slot], shape, output.dtype, checks)
-                for output, shape in zip(self.plan.outputs, self.binder.shapes, strict=True)
+                for output, shape in zip(self.plan.outputs, self.binder.output_shapes(), strict=True)
             ]
-            last = self._submit_all_but_last(bound, sizes)
             reading = None
             if fetch or len(checks) > _MOST_UNREAD_CHECKS:
-                reading = Reading(gpu, outputs if fetch else [], checks, last)
-            elif last:
-                gpu.raw.submit(*last)
-            # Commands serve once, but what has come up twice will come up again: encode it while the device works.
-            if bound.uses > 1 and len(bound.dispatches) >= _WORTH_RECORDING_AHEAD and not bound.recorded:
+                reading = Reading(gpu, outputs if fetch else [], checks)
+            # Commands serve once, but what has come up twice will come up again.
+            if bound.uses > 1 and len(bound.dispatches) > _FEW_DISPATCHES and not bound.recorded:
                 self._record_ahead(bound, storages)
             del storages  # work is queued in order, so the next run may already have them
         if reading is None:
@@ -107,26 +107,19 @@ class Executable:
     def _costs(self) -> Callable[[Sizes], list[int]]:
         return evaluator([cost for launch in self.plan.launches for cost in (launch.flops, launch.workgroups)])
 
-    def _submit_all_but_last(self, bound: Bound, sizes: Sizes) -> list[Commands]:
-        """Returns the last commands, so that the copies of results can go with them."""
-        raw, dispatches = self._gpu.raw, bound.dispatches
+    def _submit(self, bound: Bound, sizes: Sizes, more_follows: bool) -> None:
+        gpu, dispatches = self._gpu, bound.dispatches
         counters.dispatches += len(dispatches)
         if recording := profiling.active():
             self._profile(recording, dispatches, sizes)
-            return []
-        if self.binder.flops > self._gpu.most_flops:
+        elif self.binder.flops > gpu.most_flops:
             counters.dispatches += self._submit_paced(dispatches, sizes) - len(dispatches)
-            return []
-        ticket, bound.recorded = bound.recorded, None
-        if ticket:
-            recorded = self._gpu.ahead.take(ticket)
-            for commands in recorded[:-1]:
-                raw.submit(commands)
-            return recorded[-1:]
-        batches = _batches(dispatches)
-        for batch in batches[:-1]:
-            raw.submit(raw.record(batch))
-        return list(map(raw.record, batches[-1:]))
+        elif len(dispatches) <= _FEW_DISPATCHES and self.binder.flops <= gpu.most_flops * _BRIEF_SHARE:
+            gpu.raw.enqueue(dispatches, more_follows)
+        else:
+            ticket, bound.recorded = bound.recorded, None
+            for commands in gpu.ahead.take(ticket) if ticket else map(gpu.raw.record, _batches(dispatches)):
+                gpu.raw.submit(commands)
 
     def _record_ahead(self, bound: Bound, storages: Sequence[object]) -> None:
         gpu = self._gpu

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,14 +32,14 @@ class Stage:
     step_types: list[tuple[int, Any]]
 
 
-@functools.lru_cache(maxsize=4096)
-def _axis_variables(group: int, position: int, rank: int) -> list[str]:
-    return [axis_variable(group, position, axis) for axis in range(rank)]
+@functools.lru_cache(maxsize=1024)
+def _axis_variables(group: int, ranks: tuple[int, ...]) -> list[str]:
+    return [axis_variable(group, position, axis) for position, rank in enumerate(ranks) for axis in range(rank)]
 
 
-def bind_shapes(sizes: dict[str, int], group: int, arrays: Sequence[Array]) -> None:
-    for position, array in enumerate(arrays):
-        sizes.update(zip(_axis_variables(group, position, len(array.shape)), array.shape, strict=True))
+def named_sizes(group: int, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+    names = _axis_variables(group, tuple(map(len, shapes)))
+    return dict(zip(names, itertools.chain.from_iterable(shapes), strict=True))
 
 
 class Trace:
@@ -75,6 +76,9 @@ class Trace:
 
     def run(self, inputs: Sequence[Array], input_sizes: Sizes, fetch: bool) -> list[Array] | None:
         """None if the data took a turn that this trace did not. The first stage's guards are the caller's to test."""
+        first = self.stages[0]
+        if first.step is None and first.program and first.writes == first.passes_on:
+            return first.program.run(list(map(inputs.__getitem__, first.reads)), input_sizes, fetch)
         values = dict(enumerate(inputs))
         sizes = dict(input_sizes)
         for group, stage in enumerate(self.stages, 1):
@@ -95,7 +99,7 @@ class Trace:
             if found != stage.step_types or len(numbers) != len(stage.step.number_names):
                 return None
             values.update(zip(stage.step_writes, arrays, strict=True))
-            bind_shapes(sizes, group, arrays)
+            sizes.update(named_sizes(group, [array.shape for array in arrays]))
             sizes.update(zip(stage.step.number_names, numbers, strict=True))
         return [array.copy() for array in to_host(passed)] if fetch else passed
 

@@ -122,24 +122,26 @@ def settle_captured(nodes: Sequence[Node]) -> None:
         eager.settle(captured)
 
 
-def _worth_keeping(nodes: Sequence[Node]) -> list[Node]:
-    """Held results behind `nodes` that would be costly to compute again."""
-    costly: dict[Node, None] = {}
-    for node in topological(nodes):
-        if node.kind == "kernel" or not costly.keys().isdisjoint(node.inputs):
-            costly[node] = None
-    held = set(_held()) if costly.keys() - nodes else ()
-    return [node for node in costly if node in held]
+def _worth_keeping(order: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
+    """Held results on the way to `outputs` that would be costly to compute again."""
+    costly = {node for node in order[:-1] if node.inputs and node.kind == "kernel"}
+    if not costly or not (held := set(_held()).difference(outputs)):
+        return []
+    for node in order:
+        if not costly.isdisjoint(node.inputs):
+            costly.add(node)
+    return [node for node in order if node in costly and node in held]
 
 
 def values(nodes: Sequence[Node]) -> list[Array]:
     """Compute `nodes` outside a trace. The results stay on the device, and must not be changed."""
-    if all(node.data is not None for node in nodes):
-        return [eager.value_of(node) for node in nodes]
-    if _state.keeping:
-        return eager.compute(nodes)
-    eager.settle([*nodes, *_worth_keeping(nodes)])
-    return [eager.value_of(node) for node in nodes]
+    for node in nodes:
+        if node.data is None:
+            if _state.keeping:
+                return eager.compute(nodes)
+            eager.settle(nodes, _worth_keeping)
+            break
+    return list(map(eager.value_of, nodes))
 
 
 def resident_values(nodes: Sequence[Node]) -> list[Array]:

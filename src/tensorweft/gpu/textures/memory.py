@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorweft.errors import UnsupportedError
 from tensorweft.gpu.pool import Pool, Storage
-from tensorweft.gpu.raw import COPY_DST, COPY_SRC, Commands
+from tensorweft.gpu.raw import COPY_DST, COPY_SRC
 from tensorweft.gpu.textures import texels
 from tensorweft.gpu.textures.raw import RawRenderer, Texture
 from tensorweft.gpu.transfer import Download, Transfers
@@ -89,7 +89,7 @@ class TextureTransfers(Transfers):
                 if words.nbytes >= _WORTH_A_SUBMIT:
                     self._renderer.submit()
 
-    def start_download(self, requests: Sequence[tuple[Storage, HostArray]], after: Sequence[Commands] = ()) -> Download:
+    def start_download(self, requests: Sequence[tuple[Storage, HostArray]]) -> Download:
         """Texels are copied into plain buffers, which are then read as on any device."""
         raw = self._renderer
         wanted = [(storage, array) for storage, array in requests if isinstance(storage, TextureStorage) and array.size]
@@ -98,7 +98,8 @@ class TextureTransfers(Transfers):
             buffers = [raw.buffer(words.nbytes, COPY_SRC | COPY_DST) for _, words, _ in arriving]
             reads = raw.record_reads([(x.texture, buffer) for (x, _), buffer in zip(wanted, buffers, strict=True)])
             plain = [(Storage([buffer]), words) for buffer, (_, words, _) in zip(buffers, arriving, strict=True)]
-            return _Decoding(self, super().start_download(plain, [*after, reads]), arriving)
+            raw.submit(reads)
+            return _Decoding(self, super().start_download(plain), arriving)
 
 
 class _Decoding(Download):
