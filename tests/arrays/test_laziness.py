@@ -1,6 +1,7 @@
 """Unjitted code fuses, reuses its plans and keeps its pending work bounded."""
 
 import tracemalloc
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -95,3 +96,14 @@ def test_a_long_chain_of_long_functions_is_split_for_the_driver():
     x, before = np.linspace(0, 9, 8, dtype=np.float32), tw.stats().dispatches
     assert_allclose(iterate(tw.asarray(x)), iterate(x), rtol=1e-5)
     assert 2 <= tw.stats().dispatches - before <= 4
+
+
+def test_eval_reaches_into_dataclasses():
+    @dataclass
+    class Layer:
+        weight: tw.Tensor
+
+    layer = Layer(tw.arange(50.0) * 2)
+    before = tw.stats().dispatches
+    tw.eval(layer)
+    assert tw.stats().dispatches == before + 1

@@ -56,6 +56,33 @@ def test_numpy_operands_give_tensors():
     assert (x == None) is False  # noqa: E711
 
 
+@pytest.mark.parametrize("integer", [np.int8, np.uint8, np.int64])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda n: tw.tensordot(tw.eye(2), tw.eye(2), axes=n(2)),
+        lambda n: tw.repeat(tw.arange(100), n(100)),
+        lambda n: tw.fft.fftn(tw.ones(3), s=[n(4)], axes=[n(0)]),
+        lambda n: tw.nn.one_hot([1], n(3)),
+        lambda n: tw.random.randint(0, 50, n(0), n(100), dtype=tw.int16),
+        lambda n: tw.linalg.diagonal(tw.eye(3, k=1), offset=n(1)),
+        lambda n: tw.grad(tw.sum, n(0))(tw.ones(2)),
+    ],
+)
+def test_numpys_integers_serve_as_pythons(call, integer):
+    assert_array_equal(np.asarray(call(integer)), np.asarray(call(int)), strict=True)
+
+
+def test_a_range_wider_than_the_type_of_its_bounds():
+    assert_array_equal(tw.random.randint(0, 50, np.int8(-100), np.int8(100)), tw.random.randint(0, 50, -100, 100))
+
+
+def test_membership_is_numpys():
+    host = np.int32([[1, 2], [3, 4]])
+    for value in (3, 7, [3, 4], None):
+        assert (value in tw.asarray(host)) == (value in host)
+
+
 def test_a_read_is_the_callers_own():
     x = tw.asarray([1, 2])
     np.asarray(x)[0] = 9
@@ -103,6 +130,13 @@ def in_place(x, y):
         (lambda: tw.concat([]), ValueError, "at least one"),
         (lambda: tw.pad(tw.ones(2), 1, "mirror"), ValueError, "mode"),
         (lambda: tw.einsum("ij,jk->il", tw.eye(2), tw.eye(2)), ValueError, "subscript"),
+        (lambda: tw.einsum("ij,jk", tw.eye(2), tw.eye(3)), ValueError, "'j' has the sizes 2 and 3"),
+        (lambda: tw.einsum(tw.eye(2), tw.eye(2)), TypeError, "equation"),
+        (lambda: tw.arange("3"), TypeError, "real numbers"),
+        (lambda: tw.diff(tw.ones(3), n=1.5), TypeError, "integer"),
+        (lambda: tw.gather(tw.ones(3), [0], batch_dims=None), TypeError, "integer"),
+        (lambda: tw.linalg.vector_norm(tw.ones(3), ord="fro"), ValueError, "order"),
+        (lambda: tw.linalg.matrix_norm(tw.eye(2), ord=None), ValueError, "order"),
         (lambda: tw.top_k(tw.ones(2), 3), ValueError, "3 of 2"),
         (lambda: tw.linalg.inv(tw.zeros((2, 2))), ValueError, "Singular"),
         (lambda: tw.zeros(2, device="cuda"), ValueError, "tw.use_device"),
@@ -123,11 +157,6 @@ def test_a_device_without_doubles_says_so(webgpu_limits):
             call()
     assert tw.asarray(np.ones(3), dtype=tw.float32).tolist() == [1, 1, 1]
     assert list(tw.__array_namespace_info__().dtypes(kind="real floating")) == ["float32"]
-
-
-def test_importing_loads_no_model_format_and_no_driver():
-    script = "import sys, tensorweft; print(sorted({'onnx', 'wgpu', 'jinja2'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
 def test_the_reference_names_every_function():

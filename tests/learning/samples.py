@@ -17,6 +17,10 @@ def sample(dtype, *shape):
     ).astype(dtype)
 
 
+def normal(*shape):
+    return sample(np.float32, *shape)
+
+
 def assert_same(found, expected):
     """Floats may differ by a few roundings of the largest value."""
     found = np.asarray(found)

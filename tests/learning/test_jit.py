@@ -1,4 +1,4 @@
-from collections import namedtuple
+from collections import Counter, OrderedDict, namedtuple
 from dataclasses import dataclass
 
 import numpy as np
@@ -127,3 +127,9 @@ def test_bad_arguments():
             tw.jit(lambda x: x)(argument)
     with pytest.raises(tw.Error, match="one structure"):
         tw.tree_map(tw.add, [1, 2], [1])
+
+
+@pytest.mark.parametrize("kind", [Counter, OrderedDict])
+def test_other_dicts_keep_their_kind_and_values(kind):
+    doubled = tw.tree_map(lambda x: 2 * x, kind(a=3))
+    assert (type(doubled), doubled) == (kind, {"a": 6})

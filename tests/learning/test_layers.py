@@ -4,13 +4,10 @@ import math
 
 import numpy as np
 import pytest
+from learning.samples import normal
 
 import tensorweft as tw
 from tensorweft import nn
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
 
 
 def assert_close(found, expected):
@@ -129,3 +126,18 @@ def test_losses():
 def test_bad_arguments(call, words):
     with pytest.raises(tw.Error, match=words):
         call(tw.ones((3, 2, 4)))
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1)])
+def test_float_labels_are_not_taken_for_probabilities(shape):
+    with pytest.raises(tw.ShapeError, match="labels must be integers"):
+        nn.cross_entropy(normal(4, 3), np.ones(shape, np.float32))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("loss", [nn.binary_cross_entropy, nn.huber_loss, nn.mse_loss])
+def test_a_column_against_a_vector_warns(loss):
+    for targets in (normal(4, 1), normal(4, 3), 0.5):
+        loss(normal(4, 1), targets)
+    with pytest.warns(UserWarning, match=r"broadcast to \(4, 4\)"):
+        loss(normal(4, 1), normal(4))

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from onnx_models.building import agree, assert_same, ints, model, normal, single
+from onnx_models.building import agree, ints, model, normal, single
 
 import tensorweft as tw
 from tensorweft.runtime.arrays import Reading
-from tensorweft.transforms.control import cond, while_loop
 
 
 def test_if_on_data_traces_each_branch_once():
@@ -115,16 +114,3 @@ def test_recurrent_steps_do_not_wait_for_the_device(monkeypatch):
     monkeypatch.setattr(Reading, "finish", lambda self: readings.append(self) or finish(self))
     session.run(None, feed)
     assert len(readings) == 1
-
-
-@pytest.mark.parametrize("wrap", [lambda function: function, tw.jit], ids=["eager", "jit"])
-def test_cond_and_while_loop(wrap):
-    def collatz_steps(start):
-        def step(state):
-            [number] = cond(state[0] % 2 == 0, lambda x: [x[0] // 2], lambda x: [3 * x[0] + 1], state[:1])
-            return [number, state[1] + 1]
-
-        return while_loop(lambda state: state[0] > 1, step, [start, tw.zeros_like(start)])[1]
-
-    counted = wrap(collatz_steps)
-    assert_same([np.asarray(counted(tw.asarray(np.int32(n)))) for n in (6, 1, 7)], list(ints(8, 0, 16, dtype=np.int32)))

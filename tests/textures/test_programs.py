@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from textures.watching import normal
+from learning.samples import normal
 
 import tensorweft as tw
 

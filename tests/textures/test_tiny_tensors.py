@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from textures.watching import is_packed, normal, passes
+from learning.samples import normal
+from textures.watching import is_packed, passes
 
 import tensorweft as tw
 from tensorweft.gpu.textures.device import TextureGpu

@@ -6,10 +6,6 @@ from tensorweft.runtime import profiling
 from tensorweft.tensor.core import node_of
 
 
-def normal(*shape):
-    return np.random.default_rng(len(shape) + sum(shape)).standard_normal(shape).astype(np.float32)
-
-
 def passes(compute):
     """The value of the tensor that `compute` gives, and the names of the passes that it took."""
     with profiling.profile() as profile:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
-from tensorweft.errors import AxisError, DTypeError, ShapeError
+from tensorweft.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
@@ -109,3 +109,8 @@ def as_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
 def flat_or_axis(x: Node, axis: int | None) -> tuple[Node, int]:
     """Without an axis, the work is done on the flattened tensor."""
     return (build.reshape(x, [x.size]), 0) if axis is None else (x, as_axis(axis, x.ndim))
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

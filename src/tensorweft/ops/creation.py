@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import math
+from numbers import Integral, Real
 from typing import Any, Literal
 
 import numpy as np
 
-from tensorweft.errors import ArgumentError, ShapeError
+from tensorweft.errors import ArgumentError, DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.dtypes import DType
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import MAX_SIZE, Dim, Sym, ceil_div
-from tensorweft.ops.arguments import Number, Operand, ShapeLike, as_dtype, as_matrices, as_node, as_shape, as_size
+from tensorweft.ops.arguments import (
+    Number,
+    Operand,
+    ShapeLike,
+    as_dtype,
+    as_matrices,
+    as_node,
+    as_shape,
+    as_size,
+    check_choice,
+)
 from tensorweft.runtime.devices import Device
 from tensorweft.tensor.core import Tensor, check_device
 from tensorweft.tensor.elementwise import broadcast_node, common_dtype, is_number, number, operate
@@ -97,22 +108,28 @@ def _progression(start: Any, step: Any, count: Dim, dtype: DType) -> Node:
     return apply("add", values, number(start, dtype)) if isinstance(start, Sym) or start != 0 else values
 
 
+def range_length(start: Any, stop: Any, step: Any) -> Dim:
+    if not all(isinstance(value, Integral | Sym) for value in (start, stop, step)):
+        count: Dim = math.ceil((stop - start) / step)
+    else:
+        count = ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)
+    return max(count, 0)
+
+
 def arange(
     start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Device | None = None
 ) -> Tensor:
     """Values from `start` up to but not including `stop`, `step` apart."""
     check_device(device)
     start, stop, step = map(_plain, (0, start, step) if stop is None else (start, stop, step))
+    if not all(isinstance(value, Real | Sym) for value in (start, stop, step)):
+        raise DTypeError(f"a range needs real numbers, not {start!r}, {stop!r} and {step!r}")
     whole = all(isinstance(value, int | Sym) for value in (start, stop, step))
     if step == 0 or not (whole or math.isfinite((stop - start) / step)):
         raise ArgumentError(f"cannot count from {start} to {stop} in steps of {step}")
-    if whole:
-        count = ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)
-    else:
-        count = math.ceil((stop - start) / step)
     target = as_dtype(dtype, dtypes.int64 if whole else dtypes.float32)
     working = dtypes.accumulator(target) if whole or target.kind in "fc" else dtypes.float32
-    return Tensor(build.cast(_progression(start, step, max(count, 0), working), target))
+    return Tensor(build.cast(_progression(start, step, range_length(start, stop, step), working), target))
 
 
 def linspace(
@@ -180,8 +197,7 @@ def triu(x: Operand, /, *, k: Dim = 0) -> Tensor:
 
 def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
     """Coordinate tensors of the grid that the vectors span."""
-    if indexing not in ("xy", "ij"):
-        raise ArgumentError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
+    check_choice("indexing", indexing, ("xy", "ij"))
     nodes = list(map(as_node, arrays))
     axes = list(range(len(nodes)))
     if indexing == "xy":

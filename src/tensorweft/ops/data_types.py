@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorweft.errors import ArgumentError, DTypeError
+from tensorweft.errors import DTypeError
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import DType
 from tensorweft.graph.node import apply
-from tensorweft.ops.arguments import Operand, as_dtype, as_node
+from tensorweft.ops.arguments import Operand, as_dtype, as_node, check_choice
 from tensorweft.runtime.devices import Device
 from tensorweft.tensor.core import Tensor, check_device
 from tensorweft.tensor.elementwise import common_dtype, is_number, promote
@@ -91,8 +91,7 @@ def isdtype(dtype: Any, kind: Any) -> builtins.bool:
         return any(isdtype(dtype, one) for one in kind)
     if not isinstance(kind, str):
         return dtypes.canonical(dtype) == dtypes.canonical(kind)
-    if kind not in _KINDS:
-        raise ArgumentError(f"the kind must be one of {', '.join(map(repr, _KINDS))}, not {kind!r}")
+    check_choice("the kind", kind, _KINDS)
     return np.dtype(dtype).kind in _KINDS[kind]
 
 

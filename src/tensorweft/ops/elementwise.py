@@ -10,7 +10,7 @@ from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.ops.arguments import Operand, as_node
 from tensorweft.tensor.core import Tensor, unwrap
-from tensorweft.tensor.elementwise import aligned, as_dtype, common_nodes, floating, operate
+from tensorweft.tensor.elementwise import aligned, common_nodes, converted, floating, operate
 
 Unary = Callable[[Operand], Tensor]
 Binary = Callable[[Operand, Operand], Tensor]
@@ -203,7 +203,7 @@ def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) 
         if type(bound) is int and (bound <= beyond(node.dtype) if op == "max" else bound >= beyond(node.dtype)):
             continue
         if bound is not None:
-            node = operate(op, node, as_dtype(unwrap(bound), node.dtype))
+            node = operate(op, node, converted(unwrap(bound), node.dtype))
     return Tensor(node)
 
 

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from tensorweft.errors import ArgumentError, DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim
-from tensorweft.ops.arguments import Axes, Operand, as_axes, as_axis, as_dtype, as_node, as_size, as_sizes
-from tensorweft.ops.elementwise import conj
+from tensorweft.ops.arguments import (
+    Axes,
+    Operand,
+    as_axes,
+    as_axis,
+    as_dtype,
+    as_floats,
+    as_node,
+    as_size,
+    as_sizes,
+    check_choice,
+)
 from tensorweft.ops.manipulation import roll
 from tensorweft.runtime.devices import Device
 from tensorweft.tensor.core import Tensor, check_device
-from tensorweft.tensor.elementwise import floating, operate, promote
+from tensorweft.tensor.elementwise import operate, promote
 from tensorweft.tensor.positions import along, moved, taken
 
 __all__ = [
@@ -32,7 +42,7 @@ def _complex(x: Operand) -> Node:
 
 
 def _real(x: Operand) -> Tensor:
-    node = floating(as_node(x))
+    node = as_floats(x)
     if node.dtype.kind == "c":
         raise DTypeError(f"this transform needs real input, not {node.dtype}")
     return Tensor(node)
@@ -53,8 +63,7 @@ def _resized(x: Node, axis: int, length: Dim) -> Node:
 
 
 def _transform(x: Node, n: Dim | None, axis: int, norm: Norm, inverse: bool) -> Node:
-    if norm not in ("backward", "ortho", "forward"):
-        raise ArgumentError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
+    check_choice("norm", norm, get_args(Norm))
     at, last = as_axis(axis, x.ndim), x.ndim - 1
     length = _length(n, x.shape[at])
     result = moved(apply("fft", moved(_resized(x, at, length), [at], last), inverse=inverse), [last], at)
@@ -78,7 +87,7 @@ def _of_hermitian(x: Operand, n: Dim | None, axis: int, norm: Norm, inverse: boo
     position = along(length)
     mirrored = taken(_resized(node, at, length // 2 + 1), apply("min", position, operate("sub", length, position)), at)
     in_first_half = build.binary("le", along(length, at, node.ndim), length // 2)
-    whole = apply("where", in_first_half, mirrored, as_node(conj(Tensor(mirrored))))
+    whole = apply("where", in_first_half, mirrored, build.conjugate(mirrored))
     return Tensor(apply("real", _transform(whole, None, at, norm, inverse)))
 
 
@@ -114,12 +123,12 @@ def ihfft(x: Operand, /, *, n: Dim | None = None, axis: int = -1, norm: Norm = "
 
 def _steps(ndim: int, s: Sizes, axes: Sequence[int] | None) -> list[tuple[Dim | None, int]]:
     """The length and the axis of each one-dimensional transform."""
-    if axes is None:
-        axes = range(-(ndim if s is None else len(s)), 0)
-    if s is not None and len(s) != len(axes):
+    given = None if s is None else as_sizes(s)
+    chosen = range(-(ndim if given is None else len(given)), 0) if axes is None else as_sizes(axes)
+    if given is not None and len(given) != len(chosen):
         raise ArgumentError(f"the lengths {s} do not match the axes {axes}")
-    lengths = [None] * len(axes) if s is None else [None if length == -1 else length for length in as_sizes(s)]
-    return [(length, as_axis(axis, ndim)) for length, axis in zip(lengths, axes, strict=True)]
+    lengths = [None] * len(chosen) if given is None else [None if length == -1 else length for length in given]
+    return [(length, as_axis(axis, ndim)) for length, axis in zip(lengths, chosen, strict=True)]
 
 
 def _real_steps(ndim: int, s: Sizes, axes: Sequence[int] | None) -> list[tuple[Dim | None, int]]:

@@ -6,16 +6,27 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, get_args
 
 from tensorweft.errors import ArgumentError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node
 from tensorweft.graph.reduction import identity
 from tensorweft.graph.sym import Dim
-from tensorweft.ops.arguments import Operand, ShapeLike, as_axis, as_indices, as_node, as_shape, flat_or_axis
+from tensorweft.ops.arguments import (
+    Operand,
+    ShapeLike,
+    as_axis,
+    as_floats,
+    as_indices,
+    as_node,
+    as_shape,
+    as_size,
+    check_choice,
+    flat_or_axis,
+)
 from tensorweft.tensor.core import Tensor, unwrap
-from tensorweft.tensor.elementwise import as_dtype, common_nodes, floating, operate
+from tensorweft.tensor.elementwise import common_nodes, converted, operate
 from tensorweft.tensor.positions import along, gathered, moved, scattered, taken, taken_along
 
 Mode = Literal["raise", "strict", "zero", "clip"]
@@ -49,7 +60,8 @@ def gather(x: Operand, indices: Operand, axis: int = 0, batch_dims: int = 0) -> 
     The first `batch_dims` axes of `x` and `indices` are matched with each other.
     """
     node, index = as_node(x), as_indices(indices)
-    at, batch_dims = as_axis(axis, node.ndim), batch_dims + index.ndim if batch_dims < 0 else batch_dims
+    at, batch_dims = as_axis(axis, node.ndim), int(as_size(batch_dims))
+    batch_dims += index.ndim if batch_dims < 0 else 0
     if batch_dims > at:
         raise ArgumentError(f"axis {axis} is one of the {batch_dims} batch axes")
     batch = _batch_indices(node, index, batch_dims, index.ndim)
@@ -93,14 +105,13 @@ def scatter(
     `indices` holds leading coordinates in its last axis, or is a tuple with one tensor for each leading axis.
     """
     node = target = as_node(x)
-    if combine not in ("set", "add", "mul", "max", "min"):
-        raise ArgumentError(f"combine must be one of set, add, mul, max, min, not {combine!r}")
+    check_choice("combine", combine, get_args(Combine))
     if isinstance(indices, tuple):
         coordinates = list(map(as_indices, indices))
     elif not (coordinates := _coordinates(index := as_indices(indices))):
         target, coordinates = _with_unit_axis(node, index)
     operation = _ON_BOOLS.get(combine, combine) if node.dtype.kind == "b" else combine
-    result = scattered(target, coordinates, as_dtype(unwrap(updates), node.dtype), operation, mode)
+    result = scattered(target, coordinates, converted(unwrap(updates), node.dtype), operation, mode)
     return Tensor(build.reshape(result, node.shape))
 
 
@@ -155,7 +166,7 @@ def segment_min(data: Operand, segment_ids: Operand, num_segments: Dim) -> Tenso
 
 def segment_mean(data: Operand, segment_ids: Operand, num_segments: Dim) -> Tensor:
     """The mean of the rows that share an id. An empty segment holds zero."""
-    node, index = floating(as_node(data)), Tensor(as_indices(segment_ids))
+    node, index = as_floats(data), Tensor(as_indices(segment_ids))
     totals = as_node(_segments(build.cast(node, dtypes.accumulator(node.dtype)), index, num_segments, "add"))
     ones = build.full(index.shape + (1,) * (node.ndim - index.ndim), 1, dtypes.int32)
     counts = build.binary("max", as_node(_segments(ones, index, num_segments, "add")), 1)

@@ -112,6 +112,11 @@ def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(Tensor(build.reshape(build.narrow(node, at, index, 1), shape)) for index in range(node.shape[at]))
 
 
+def sliced(x: Tensor, axis: int, start: Dim, stop: Dim) -> Tensor:
+    """`x[start:stop]` along a non-negative `axis`."""
+    return x[(slice(None),) * axis + (slice(start, stop),)]
+
+
 def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Tensor:
     """`x` with axes of size 1 at these positions of the result."""
     node = as_node(x)
@@ -187,7 +192,7 @@ def repeat(x: Operand, repeats: Operand, /, *, axis: int | None = None) -> Tenso
     """Each element several times in a row. A tensor of counts costs one small read-back."""
     node, at = flat_or_axis(as_node(x), axis)
     before, size, after = node.shape[:at], node.shape[at], node.shape[at + 1 :]
-    if isinstance(repeats, int | Sym):
+    if isinstance(repeats, int | np.integer | Sym):
         (count,) = as_shape(repeats)
         copies = build.broadcast(build.reshape(node, (*before, size, 1, *after)), (*before, size, count, *after))
         return Tensor(build.reshape(copies, (*before, size * count, *after)))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.errors import ArgumentError, ShapeError
+from tensorweft.errors import ShapeError
 from tensorweft.graph import build
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, same
 from tensorweft.ops import statistics
-from tensorweft.ops.arguments import Operand, as_node, as_shape
+from tensorweft.ops.arguments import Operand, as_node, as_shape, check_choice
 from tensorweft.ops.sorting import sort
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.elementwise import floating, operate
@@ -69,8 +69,7 @@ def _ramp(x: Node, axis: int, width: Dim, end: Any, at_start: bool) -> Node:
 def pad(x: Operand, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0, end_values: Any = 0) -> Tensor:
     """`x` extended by `(before, after)` elements along each axis, in any of the named modes of `numpy.pad`."""
     node = as_node(x)
-    if mode not in _MODES:
-        raise ArgumentError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    check_choice("mode", mode, _MODES)
     widths = [as_shape(pair) for pair in _pairs(pad_width, node.ndim)]
     if mode in ("constant", "empty") and not isinstance(constant_values, list | tuple):
         fill = as_node(constant_values, node.dtype)

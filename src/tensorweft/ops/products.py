@@ -8,13 +8,14 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tensorweft.errors import ArgumentError, ShapeError
+import numpy as np
+
+from tensorweft.errors import ArgumentError, DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.guards import hint
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, product
 from tensorweft.ops.arguments import Operand, as_axes, as_axis, as_node
-from tensorweft.ops.elementwise import conj
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.elementwise import broadcast_shape, common_nodes, matmul_nodes, operate
 from tensorweft.tensor.positions import along, gathered, moved
@@ -35,10 +36,11 @@ def matrix_transpose(x: Operand, /) -> Tensor:
 def tensordot(x1: Operand, x2: Operand, /, *, axes: int | Sequence[Sequence[int]] = 2) -> Tensor:
     """The sum of products over pairs of axes: the last `axes` of `x1` with the first of `x2`, or two lists of them."""
     a, b = as_node(x1), as_node(x2)
-    if isinstance(axes, int) and axes < 0:
-        raise ArgumentError(f"cannot contract {axes} axes")
-    left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
-    left, right = as_axes(left, a.ndim), as_axes(right, b.ndim)
+    if isinstance(axes, int | np.integer):
+        if axes < 0:
+            raise ArgumentError(f"cannot contract {axes} axes")
+        axes = range(-int(axes), 0), range(axes)
+    left, right = (as_axes(chosen, x.ndim) for chosen, x in zip(axes, (a, b), strict=True))
     summed = [a.shape[axis] for axis in left]
     if summed != [b.shape[axis] for axis in right]:
         raise ShapeError(f"axes {left} of shape {a.shape} do not match axes {right} of shape {b.shape}")
@@ -50,7 +52,7 @@ def tensordot(x1: Operand, x2: Operand, /, *, axes: int | Sequence[Sequence[int]
 
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
     """The dot product along an axis, with `x1` conjugated."""
-    a, b = (moved(x, [as_axis(axis, x.ndim)], x.ndim) for x in common_nodes(as_node(conj(x1)), as_node(x2)))
+    a, b = (moved(x, [as_axis(axis, x.ndim)], x.ndim) for x in common_nodes(build.conjugate(as_node(x1)), as_node(x2)))
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"vectors of lengths {a.shape[-1]} and {b.shape[-1]} have no dot product")
     terms = operate("mul", build.cast(a, dtypes.accumulator(a.dtype)), b)
@@ -125,6 +127,8 @@ def _contract_cheapest(terms: list[_Term], output: list[str], sizes: dict[str, D
 
 def einsum(equation: str, /, *operands: Operand) -> Tensor:
     """Einstein summation as in NumPy. Several operands are contracted in pairs, smallest result first."""
+    if not isinstance(equation, str):
+        raise DTypeError(f"einsum's first argument is its equation, not a {type(equation).__name__}")
     inputs, arrow, result = equation.replace(" ", "").partition("->")
     if inputs.count(",") + 1 != len(operands):
         raise ArgumentError(f"{equation!r} does not name {len(operands)} operands")
@@ -140,7 +144,11 @@ def einsum(equation: str, /, *operands: Operand) -> Tensor:
     sizes: dict[str, Dim] = {}
     for node, labels in terms:
         for label, size in zip(labels, node.shape, strict=True):
-            (sizes[label],) = broadcast_shape((sizes.get(label, 1),), (size,))
+            try:
+                (sizes[label],) = broadcast_shape((sizes.get(label, 1),), (size,))
+            except ShapeError:
+                named = label if label.isalpha() else "..."
+                raise ShapeError(f"{equation!r}: the axis {named!r} has the sizes {sizes[label]} and {size}") from None
     # An axis that broadcasts is as good as absent.
     terms = [
         term.only([x for x, size in zip(term.labels, term.node.shape, strict=True) if size == sizes[x]])

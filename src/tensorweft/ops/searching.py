@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Literal
 
-from tensorweft.errors import ArgumentError, ShapeError
+from tensorweft.errors import ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.guards import power_of_two_bound
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import MAX_SIZE
 from tensorweft.ops import statistics
-from tensorweft.ops.arguments import Axes, Operand, as_axes, as_indices, as_node, flat_or_axis
+from tensorweft.ops.arguments import Axes, Operand, as_axes, as_indices, as_node, check_choice, flat_or_axis
 from tensorweft.tensor.core import Tensor, unwrap
 from tensorweft.tensor.elementwise import common_nodes
 from tensorweft.tensor.positions import along, taken, taken_along, true_positions, unravelled
@@ -63,8 +63,7 @@ def _sorts_before(a: Node, b: Node) -> Node:
 
 def insertion_points(table: Node, values: Node, side: str) -> Node:
     """Where `values` would enter the sorted vector `table`, or each row of them its own row of `table`."""
-    if side not in ("left", "right"):
-        raise ArgumentError(f"side must be 'left' or 'right', not {side!r}")
+    check_choice("side", side, ("left", "right"))
     size, take = table.shape[-1], taken if table.ndim == 1 else taken_along
     # A binary search that settles one bit of the position at a time, unrolled so that it fuses.
     position = build.full(values.shape, 0, dtypes.int32)

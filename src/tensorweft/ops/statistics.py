@@ -10,9 +10,9 @@ from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.reduction import identity
 from tensorweft.graph.sym import Dim, product
-from tensorweft.ops.arguments import Axes, Operand, as_axes, as_axis, as_dtype, as_node
+from tensorweft.ops.arguments import Axes, Operand, as_axes, as_axis, as_dtype, as_floats, as_node, as_size
 from tensorweft.tensor.core import Tensor, unwrap
-from tensorweft.tensor.elementwise import common_nodes, floating, operate
+from tensorweft.tensor.elementwise import common_nodes, operate
 from tensorweft.tensor.positions import moved
 
 _SUM_TYPES = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
@@ -84,13 +84,13 @@ def _wide_mean(x: Node, axes: tuple[int, ...]) -> Node:
 
 def mean(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The arithmetic mean. Integers give float32."""
-    node = floating(as_node(x))
+    node = as_floats(x)
     axes = as_axes(axis, node.ndim)
     return without_axes(build.cast(_wide_mean(node, axes), node.dtype), axes, keepdims)
 
 
 def _spread(x: Operand, axis: Axes, correction: float, keepdims: bool, root: bool) -> Tensor:
-    node = floating(as_node(x))
+    node = as_floats(x)
     axes = as_axes(axis, node.ndim)
     deviation = operate("sub", node, _wide_mean(node, axes))
     if node.dtype.kind == "c":
@@ -143,7 +143,7 @@ def diff(
     """Differences of neighbours along an axis, taken `n` times."""
     node = as_node(x)
     at = as_axis(axis, node.ndim)
-    if n < 0:
+    if as_size(n) < 0:
         raise ArgumentError(f"the order of a difference cannot be {n}")
     edge = (*node.shape[:at], 1, *node.shape[at + 1 :])
     parts = common_nodes(*(unwrap(part) for part in (prepend, node, append) if part is not None))

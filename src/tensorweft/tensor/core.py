@@ -210,6 +210,10 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
+    def __contains__(self, value: Any) -> bool:
+        matches = self == value
+        return isinstance(matches, Tensor) and bool(matches.any())
+
     def __getitem__(self, key: Any, /) -> Tensor:
         return Tensor(get_item(self._node, _unwrapped(key)))
 
@@ -271,4 +275,4 @@ def unwrap(value: Any) -> Any:
 
 def check_device(device: Device | None) -> None:
     if device is not None and device is not default_device():
-        raise ArgumentError(f"tensors live on {default_device()}, not {device!r}; tw.use_device chooses it")
+        raise ArgumentError(f"device must be tw.default_device(), not {device!r}; tw.use_device changes the default")

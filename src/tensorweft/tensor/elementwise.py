@@ -84,7 +84,7 @@ def number(value: Any, dtype: DType) -> Node:
         raise DTypeError(f"{value} does not fit into {dtype}") from None
 
 
-def as_dtype(value: Any, dtype: DType) -> Node:
+def converted(value: Any, dtype: DType) -> Node:
     """A node, an array or a number, converted to `dtype`."""
     if type(value) is Node:
         return build.cast(value, dtype)

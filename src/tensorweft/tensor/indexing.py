@@ -13,7 +13,7 @@ from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, Shape, Sym, same, same_shape
 from tensorweft.tensor.convert import snapshot
-from tensorweft.tensor.elementwise import as_dtype, broadcast_node, broadcast_shape
+from tensorweft.tensor.elementwise import broadcast_node, broadcast_shape, converted
 from tensorweft.tensor.positions import gathered, moved, scattered, true_positions, unravelled
 
 
@@ -186,7 +186,7 @@ def _with_window(x: Node, selection: _Selection, window: Node) -> Node:
 
 
 def set_item(x: Node, key: tuple[Any, ...], value: Any) -> Node:
-    update = as_dtype(value, x.dtype)
+    update = converted(value, x.dtype)
     if len(key) == 1 and _is_mask(mask := key[0]) and mask.shape == x.shape[: mask.ndim] and update.ndim == 0:
         return apply("where", build.reshape(mask, mask.shape + (1,) * (x.ndim - mask.ndim)), update, x)
     selection = _select(x.shape, key)

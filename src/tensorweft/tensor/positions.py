@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tensorweft.errors import ArgumentError, OutOfRangeError
 from tensorweft.graph import build, dtypes
@@ -25,6 +25,15 @@ def moved(x: Node, sources: Sequence[int], destination: int) -> Node:
     """`x` with the axes `sources` side by side, the first at `destination`."""
     rest = [axis for axis in range(x.ndim) if axis not in sources]
     return build.transpose(x, (*rest[:destination], *sources, *rest[destination:]))
+
+
+def over_merged_axes(x: Node, axes: Sequence[int], function: Callable[[Node], Node]) -> Node:
+    """Apply `function`, which works along the last axis and keeps the shape, to `axes` taken together."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    order = [*others, *axes]
+    arranged = build.transpose(x, order)
+    rows = build.reshape(arranged, (*arranged.shape[: len(others)], product(arranged.shape[len(others) :])))
+    return build.transpose(build.reshape(function(rows), arranged.shape), map(order.index, range(x.ndim)))
 
 
 def _checked(x: Node, indices: Sequence[Node], mode: str) -> list[Node]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,28 +25,9 @@ from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.host import known_value
 from tensorweft.transforms.routine import Bundle, Captures, Computed, Routine, steer
 
-Body: TypeAlias = Callable[[list[Tensor]], Sequence[Tensor]]
 _JOINED_AT_ONCE = 6
 _SIZE_VECTOR_LENGTH = 8
 _concatenate = Function(lambda nodes: ([build.concat(nodes, 0)], None))
-
-
-def cond(predicate: Tensor, on_true: Body, on_false: Body, operands: Sequence[Tensor] = ()) -> list[Tensor]:
-    """`on_true(operands)` if the one element of `predicate` is true, else `on_false(operands)`."""
-    return list(branch(predicate, lambda x: Bundle(on_true(x)), lambda x: Bundle(on_false(x)), operands).tensors)
-
-
-def while_loop(
-    condition: Callable[[list[Tensor]], Tensor], body: Body, state: Sequence[Tensor], captured: Sequence[Tensor] = ()
-) -> list[Tensor]:
-    """`while condition(state + captured): state = body(state + captured)`. The state's shapes may change."""
-
-    def turn(_: Tensor, before: Bundle, outer: list[Tensor]) -> Turn:
-        after = body([*before.tensors, *outer])
-        return Turn(Bundle(after), proceed=condition([*after, *outer]))
-
-    final, _ = loop(turn, Bundle(state), captured, proceed=condition([*state, *captured]))
-    return list(final.tensors)
 
 
 def branch(
@@ -55,7 +36,7 @@ def branch(
     on_false: Callable[[list[Tensor]], Bundle],
     operands: Sequence[Tensor],
 ) -> Bundle:
-    """`cond` for results with a layout. A predicate that follows from sizes is only a guard."""
+    """`on_true(operands)` or `on_false(operands)`. A predicate that follows from sizes is only a guard."""
     tracer = current_tracer()
     if tracer is None or known_value(predicate) is not None:
         return (on_true if predicate else on_false)(list(operands))
@@ -89,9 +70,8 @@ class _Bound:
             value = known.item()
         self._fixed = value if isinstance(value, int) else 0
         if isinstance(value, Sym):
-            value = Tensor(
-                build.full((value if value > 0 else 0, 0), False, dtypes.bool_)
-            )  # the shape tells the number
+            # It holds nothing, and its shape tells the number.
+            value = Tensor(build.full((value if value > 0 else 0, 0), False, dtypes.bool_))
         self.tensors = [value] if isinstance(value, Tensor) else []
 
     def take(self, arrays: list[Array]) -> int:

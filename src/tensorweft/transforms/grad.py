@@ -90,9 +90,9 @@ def _pull_back(output: Node, cotangent: Node, sources: Sequence[Node], calls: Ma
 
 def _positions(argnums: int | Sequence[int], count: int) -> list[int]:
     given = list(argnums) if isinstance(argnums, Sequence) else [argnums]
-    if not all(isinstance(at, int) and -count <= at < count for at in given):
+    if not all(isinstance(at, int | np.integer) and -count <= at < count for at in given):
         raise ArgumentError(f"argnums={argnums!r} does not fit a call with {count} positional arguments")
-    return [at % count for at in given]
+    return [int(at) % count for at in given]
 
 
 def _differentiable(value: Any) -> Node:

@@ -56,7 +56,7 @@ def _assembled(structure: Branch | None, leaves: Iterator[Any]) -> Any:
     # Constructors are bypassed: they may take other arguments, or check values that are only stand-ins.
     if issubclass(kind, dict):
         mapping = kind.__new__(kind)
-        mapping.update(zip(keys, items, strict=True))
+        mapping.update(dict(zip(keys, items, strict=True)))  # a Counter would count pairs
         return mapping
     instance: Any = object.__new__(kind)
     for name, item in zip(keys, items, strict=True):

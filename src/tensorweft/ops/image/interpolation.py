@@ -10,6 +10,7 @@ from tensorweft import ops
 from tensorweft.errors import ArgumentError
 from tensorweft.graph import dtypes
 from tensorweft.graph.sym import MAX_SIZE, Dim, Sym, ceil_div
+from tensorweft.ops.manipulation import sliced
 from tensorweft.tensor.core import Tensor
 
 
@@ -62,9 +63,8 @@ def _cropped(axis: Axis) -> Tensor:
     (start, end), last = axis.region, axis.size - 1
     if axis.length == 1:
         return ops.full(1, (start + end) / 2) * last
-    return (ops.arange(axis.length, dtype=dtypes.float32) * (end - start) * last / (axis.length - 1)) + ops.asarray(
-        start
-    ) * last
+    from_start = ops.arange(axis.length, dtype=dtypes.float32) * (end - start) * last / (axis.length - 1)
+    return from_start + ops.asarray(start) * last
 
 
 @dataclass(frozen=True)
@@ -84,16 +84,15 @@ class Interpolation:
         y = ops.astype(x, dtypes.float32) if smooth and x.dtype != dtypes.float64 else x
         for at, axis in axes.items():
             if axis.length == 0:
-                y = y[(slice(None),) * at + (slice(0),)]
+                y = sliced(y, at, 0, 0)
             elif axis.size == 0:
                 raise ArgumentError(f"an empty axis cannot be resized to {axis.length}")
             elif axis.up != axis.down or axis.region != (0, 1):
                 y = (self._interpolated if smooth else self._nearest)(y, at, axis)
                 if self.transform == "tf_crop_and_resize":
                     source = _cropped(axis).reshape(axis.length, *[1] * (y.ndim - 1 - at))
-                    y = ops.where(
-                        (source < 0) | (source > axis.size - 1), ops.asarray(self.extrapolation, dtype=y.dtype), y
-                    )
+                    outside = (source < 0) | (source > axis.size - 1)
+                    y = ops.where(outside, ops.asarray(self.extrapolation, dtype=y.dtype), y)
         if smooth and x.dtype.kind != "f":
             y = ops.clip(ops.round(y), float(dtypes.lowest(x.dtype)), float(dtypes.highest(x.dtype)))
         return ops.astype(y, x.dtype)
@@ -103,9 +102,8 @@ class Interpolation:
             source = _cropped(axis)
             return _Positions(ops.astype(ops.floor(source), dtypes.int32), source - ops.floor(source), 1)
         slope, offset, unit = _line(axis, self.transform)
-        fits = (
-            slope * axis.length + 2 * unit * (axis.size if self.transform == "half_pixel_symmetric" else 1) < MAX_SIZE
-        )
+        margin = 2 * unit * (axis.size if self.transform == "half_pixel_symmetric" else 1)
+        fits = slope * axis.length + margin < MAX_SIZE
         numerator = ops.arange(axis.length, dtype=dtypes.int32 if fits else dtypes.int64) * slope + offset
         return _Positions(ops.astype(numerator // unit, dtypes.int32), numerator % unit, unit)
 
@@ -113,10 +111,8 @@ class Interpolation:
         whole, rest, unit = self._positions(axis)
         rule = self.nearest or ("ceil" if axis.up < axis.down else "floor")
         if rule != "floor":
-            whole = (
-                whole
-                + {"ceil": rest > 0, "round_prefer_floor": 2 * rest > unit, "round_prefer_ceil": 2 * rest >= unit}[rule]
-            )
+            rounds_up = {"ceil": rest > 0, "round_prefer_floor": 2 * rest > unit, "round_prefer_ceil": 2 * rest >= unit}
+            whole = whole + rounds_up[rule]
         return ops.take(x, whole, axis=at, mode="clip")
 
     def _interpolated(self, x: Tensor, at: int, axis: Axis) -> Tensor:

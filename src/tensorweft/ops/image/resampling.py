@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Literal, get_args
 
 from tensorweft import ops
-from tensorweft.errors import ArgumentError, ShapeError
+from tensorweft.errors import ShapeError
 from tensorweft.graph.sym import Dim, Shape
-from tensorweft.ops.arguments import Operand, ShapeLike, as_floats, as_indices, as_node, as_shape
+from tensorweft.ops.arguments import Operand, ShapeLike, as_floats, as_indices, as_node, as_shape, check_choice
 from tensorweft.ops.image.interpolation import Axis, Interpolation
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.positions import gathered
@@ -19,14 +19,9 @@ Filter = Literal["bicubic", "bilinear", "nearest"]
 Border = Literal["constant", "nearest", "reflect", "wrap"]
 
 
-def _check_choice(name: str, value: str, choices: object) -> None:
-    if value not in get_args(choices):
-        raise ArgumentError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
-
-
 def _batch(images: Operand, method: str, methods: object = Method) -> tuple[Tensor, bool]:
     """The images with a batch axis, as floats if they are to be blended, and whether the axis was added."""
-    _check_choice("method", method, methods)
+    check_choice("method", method, get_args(methods))
     x = Tensor(as_node(images) if method == "nearest" else as_floats(images))
     if x.ndim not in (3, 4) or x.shape[-3] == 0 or x.shape[-2] == 0:
         raise ShapeError(f"images must be [batch, height, width, channels] or one such image, not {x.shape}")
@@ -145,7 +140,7 @@ def transform(
     The result at column `x` and row `y` is read from `((a0 x + a1 y + a2) / k, (b0 x + b1 y + b2) / k)`, with
     `k = c0 x + c1 y + 1`. `border` says how an image continues beyond its edges; "constant" is `fill`.
     """
-    _check_choice("border", border, Border)
+    check_choice("border", border, get_args(Border))
     x, single = _batch(images, method)
     terms = Tensor(as_floats(transforms))
     if terms.shape not in ((8,), (1, 8), (x.shape[0], 8)):

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tensorweft.errors import ArgumentError, LinAlgError, ShapeError
+from tensorweft.errors import LinAlgError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.node import Node
-from tensorweft.ops.arguments import Operand, as_matrices, as_node
+from tensorweft.ops.arguments import Operand, as_matrices, as_node, check_choice
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.elementwise import broadcast_shape, common_nodes, floating, promote
 from tensorweft.tensor.host import call_on_host
@@ -106,8 +106,7 @@ def inv(x: Operand, /) -> Tensor:
 
 def qr(x: Operand, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QR:
     """An orthonormal and an upper triangular factor."""
-    if mode not in ("reduced", "complete"):
-        raise ArgumentError(f"mode must be 'reduced' or 'complete', not {mode!r}")
+    check_choice("mode", mode, ("reduced", "complete"))
     return QR(*_lapack("qr", as_matrices(x), mode=mode))
 
 

@@ -28,7 +28,8 @@ def cross(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
 
 def diagonal(x: Operand, /, *, offset: int = 0) -> Tensor:
     """A diagonal of each matrix; positive offsets lie above the main one."""
-    corner = Tensor(as_matrices(x))[..., max(-offset, 0) :, max(offset, 0) :]
+    above = as_size(offset)
+    corner = Tensor(as_matrices(x))[..., max(-above, 0) :, max(above, 0) :]
     *batch, rows, columns = corner.shape
     flat = build.reshape(as_node(corner), (*batch, rows * columns))
     return Tensor(taken(flat, build.binary("mul", along(min(rows, columns)), columns + 1), len(batch)))

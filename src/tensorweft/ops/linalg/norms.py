@@ -8,7 +8,7 @@ from typing import Literal
 from tensorweft.errors import ArgumentError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
-from tensorweft.ops.arguments import Axes, Operand, as_axes, as_matrices, as_node
+from tensorweft.ops.arguments import Axes, Operand, as_axes, as_floats, as_matrices, as_node
 from tensorweft.ops.linalg.decompositions import svdvals
 from tensorweft.ops.statistics import without_axes
 from tensorweft.tensor.core import Tensor
@@ -36,7 +36,9 @@ def _magnitudes(x: Node) -> Node:
 
 def vector_norm(x: Operand, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """The `ord`-norm over some axes. Order 0 counts nonzero elements; infinite orders take the extreme magnitude."""
-    node = floating(as_node(x))
+    if ord is None or isinstance(ord, str):
+        raise ArgumentError(f"the order of a vector norm is a number, not {ord!r}")
+    node = as_floats(x)
     axes = as_axes(axis, node.ndim)
     return without_axes(build.cast(_norm(_magnitudes(node), axes, ord), dtypes.real_part(node.dtype)), axes, keepdims)
 
@@ -50,7 +52,7 @@ def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: float | Literal["
     elif ord in _SINGULAR_VALUE_ORDERS:
         singular = as_node(svdvals(Tensor(node)))
         norm = build.reshape(_norm(singular, axes[:1], _SINGULAR_VALUE_ORDERS[ord]), (*node.shape[:-2], 1, 1))
-    elif not isinstance(ord, str) and abs(ord) in (1, math.inf):
+    elif not isinstance(ord, str) and ord in (1, -1, math.inf, -math.inf):
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
         norm = _norm(_norm(_magnitudes(node), (summed,), 1), (compared,), math.copysign(math.inf, ord))
     else:

@@ -18,9 +18,9 @@ from tensorweft.ops.nn.activations import (
     softsign,
 )
 from tensorweft.ops.nn.convolution import conv, conv_transpose
-from tensorweft.ops.nn.counting import bincount
+from tensorweft.ops.nn.counting import bincount, one_hot
 from tensorweft.ops.nn.dot_attention import attention
-from tensorweft.ops.nn.losses import binary_cross_entropy, cross_entropy, huber_loss, mse_loss, one_hot
+from tensorweft.ops.nn.losses import binary_cross_entropy, cross_entropy, huber_loss, mse_loss
 from tensorweft.ops.nn.normalization import batch_norm, group_norm, layer_norm, log_softmax, rms_norm, softmax
 from tensorweft.ops.nn.pooling import avg_pool, max_pool
 

@@ -1,14 +1,15 @@
-"""Training losses, and the encoding of class labels."""
+"""Training losses."""
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+import warnings
+from typing import Literal, TypeAlias, get_args
 
-from tensorweft.errors import ArgumentError, DTypeError, ShapeError
-from tensorweft.graph import build, dtypes
+from tensorweft.errors import ArgumentError, ShapeError
+from tensorweft.graph import build
 from tensorweft.graph.node import Node, apply, labelled
-from tensorweft.graph.sym import Dim
-from tensorweft.ops.arguments import as_axis, as_floats, as_node
+from tensorweft.ops import statistics
+from tensorweft.ops.arguments import as_floats, as_node, check_choice
 from tensorweft.ops.elementwise import minimum
 from tensorweft.ops.nn.activations import softplus
 from tensorweft.ops.nn.normalization import log_softmax
@@ -17,32 +18,16 @@ from tensorweft.tensor.core import Tensor, node_of
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
-def one_hot(labels: Tensor, classes: Dim, *, axis: int = -1, dtype: Any = dtypes.float32) -> Tensor:
-    """A new axis of `classes` elements that is 1 at each label. A label out of range gives all zeros."""
-    node = as_node(labels)
-    if node.dtype.kind not in "iu":
-        raise DTypeError(f"labels must be integers, not {node.dtype}")
-    if classes < 0:
-        raise ArgumentError(f"the number of classes must not be negative, but is {classes}")
-    axis = as_axis(axis, node.ndim + 1)
-    positions = build.reshape(apply("iota", size=classes), (classes, *(1,) * (node.ndim - axis)))
-    node = build.cast(node, dtypes.int64 if node.dtype.itemsize > 4 else dtypes.int32)
-    hits = Tensor(build.reshape(node, (*node.shape[:axis], 1, *node.shape[axis:]))) == Tensor(positions)
-    return Tensor(build.cast(node_of(hits), dtypes.canonical(dtype)))
-
-
 def _reduced(losses: Tensor, reduction: Reduction) -> Tensor:
-    if reduction == "none":
-        return losses
-    if reduction not in ("mean", "sum"):
-        raise ArgumentError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-    wide = build.cast(node_of(losses), dtypes.accumulator(losses.dtype))
-    total = build.reshape(build.reduce(wide, "add", range(wide.ndim)), ())
-    return Tensor(build.cast(build.binary("div", total, wide.size) if reduction == "mean" else total, losses.dtype))
+    check_choice("reduction", reduction, get_args(Reduction))
+    return losses if reduction == "none" else statistics.mean(losses) if reduction == "mean" else statistics.sum(losses)
 
 
-def _row_sums(x: Tensor) -> Tensor:
-    return Tensor(build.reshape(build.reduce(node_of(x), "add", [-1]), x.shape[:-1]))
+def _warn_if_crossed(losses: Tensor, predictions: Tensor, targets: Tensor) -> None:
+    """A column against a vector compares every prediction with every target, which is hardly ever meant."""
+    if losses.shape != predictions.shape and losses.shape != (shape := as_node(targets).shape):
+        message = f"predictions of shape {predictions.shape} and targets of shape {shape} broadcast to {losses.shape}"
+        warnings.warn(message, stacklevel=3)
 
 
 def _picked(rows: Node, labels: Node) -> Tensor:
@@ -63,26 +48,41 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise ArgumentError(f"label_smoothing must lie between 0 and 1, not {label_smoothing}")
     scores, wanted = log_softmax(logits), as_node(targets)
-    likelihood = _row_sums(scores * Tensor(wanted)) if wanted.dtype.kind == "f" else _picked(node_of(scores), wanted)
+    if wanted.dtype.kind != "f":
+        likelihood = _picked(node_of(scores), wanted)
+    elif wanted.shape[-1:] == scores.shape[-1:]:
+        likelihood = statistics.sum(scores * Tensor(wanted), axis=-1)
+    else:
+        raise ShapeError(
+            f"float targets are probabilities, and {wanted.shape} does not fit logits of shape {scores.shape}; "
+            "labels must be integers"
+        )
     if label_smoothing:
-        likelihood = (1 - label_smoothing) * likelihood + label_smoothing * _row_sums(scores) / scores.shape[-1]
+        uniform = statistics.mean(scores, axis=-1)
+        likelihood = (1 - label_smoothing) * likelihood + label_smoothing * uniform
     return _reduced(-likelihood, reduction)
 
 
 def binary_cross_entropy(logits: Tensor, targets: Tensor, *, reduction: Reduction = "mean") -> Tensor:
     """The negative log-likelihood of `targets`, between 0 and 1, under `sigmoid(logits)`."""
     x = Tensor(as_floats(logits))
-    return _reduced(softplus(x) - x * targets, reduction)
+    losses = softplus(x) - x * targets
+    _warn_if_crossed(losses, x, targets)
+    return _reduced(losses, reduction)
 
 
 def mse_loss(predictions: Tensor, targets: Tensor, *, reduction: Reduction = "mean") -> Tensor:
     """The squared error."""
-    error = Tensor(as_floats(predictions)) - targets
+    x = Tensor(as_floats(predictions))
+    error = x - targets
+    _warn_if_crossed(error, x, targets)
     return _reduced(error * error, reduction)
 
 
 def huber_loss(predictions: Tensor, targets: Tensor, *, delta: float = 1.0, reduction: Reduction = "mean") -> Tensor:
     """Half the squared error up to `delta`, and linear beyond."""
-    error = abs(Tensor(as_floats(predictions)) - targets)
+    x = Tensor(as_floats(predictions))
+    error = abs(x - targets)
+    _warn_if_crossed(error, x, targets)
     near = minimum(error, delta)
     return _reduced(near * (error - 0.5 * near), reduction)

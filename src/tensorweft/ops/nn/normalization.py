@@ -9,19 +9,15 @@ from tensorweft.errors import ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import product
-from tensorweft.ops.arguments import as_axes, as_floats
+from tensorweft.ops.arguments import as_axes, as_floats, as_size
 from tensorweft.ops.elementwise import rsqrt
 from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.tensor.positions import over_merged_axes
 
 
 def _over_axes(op: str, x: Node, axis: int | Sequence[int], **attrs: Any) -> Node:
     """Apply a composite that works along the last axis to the given axes, taken together."""
-    chosen = sorted(as_axes(axis, x.ndim))
-    others = [one for one in range(x.ndim) if one not in chosen]
-    order = others + chosen
-    moved = build.transpose(x, order)
-    rows = build.reshape(moved, (*moved.shape[: len(others)], product(moved.shape[len(others) :])))
-    return build.transpose(build.reshape(apply(op, rows, **attrs), moved.shape), map(order.index, range(x.ndim)))
+    return over_merged_axes(x, sorted(as_axes(axis, x.ndim)), lambda rows: apply(op, rows, **attrs))
 
 
 def _affine(x: Node, gain: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -60,7 +56,7 @@ def group_norm(
     x: Tensor, groups: int, gain: Tensor | None = None, bias: Tensor | None = None, *, epsilon: float = 1e-5
 ) -> Tensor:
     """Normalise each group of channels of `x`, `[batch, *space, channels]`, over space and its channels."""
-    image = as_floats(x)
+    image, groups = as_floats(x), int(as_size(groups))
     if image.ndim < 2 or groups < 1 or image.shape[-1] % groups:
         raise ShapeError(f"the channels (last axis) of shape {image.shape} do not split into {groups} groups")
     split = build.reshape(image, (image.shape[0], product(image.shape[1:-1]), groups, image.shape[-1] // groups))

@@ -53,10 +53,8 @@ def _scatter_product(node: Node, g: Node, position: int) -> Node:
     zeros = [build.binary("eq", factor, 0) for factor in node.inputs[:2]]
     one = build.number(1, g.dtype)
     factors = [apply("where", zero, one, factor) for zero, factor in zip(zeros, node.inputs, strict=False)]
-    weighted, count = (
-        apply("mul", g, build.conjugate(_placed(node, factors[0], factors[1], "mul"))),
-        _counted(node, zeros),
-    )
+    weighted = apply("mul", g, build.conjugate(_placed(node, factors[0], factors[1], "mul")))
+    count = _counted(node, zeros)
     if position:
         weighted, count = _fetched(node, weighted), _fetched(node, count)
     no_other_zero = apply("eq", count, build.cast(zeros[position], count.dtype))

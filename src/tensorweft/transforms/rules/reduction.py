@@ -7,8 +7,8 @@ from collections.abc import Callable
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.movement import Ints
 from tensorweft.graph.node import Node, apply
-from tensorweft.graph.sym import product
 from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.tensor.positions import over_merged_axes
 from tensorweft.transforms.rules.movement import flipped, kept_where, pad_axis
 
 
@@ -24,11 +24,12 @@ def _products_before(x: Node) -> Node:
 
 def other_factors(x: Node, axes: Ints) -> Node:
     """For each element, the product of all others along `axes`. It needs no division, so zeros do no harm."""
-    order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
-    moved, last = build.transpose(x, order), x.ndim - len(axes)
-    rows = build.reshape(moved, (*moved.shape[:last], product(moved.shape[last:])))
-    others = apply("mul", _products_before(rows), flipped(_products_before(flipped(rows, last)), last))
-    return build.transpose(build.reshape(others, moved.shape), map(order.index, range(x.ndim)))
+
+    def in_rows(rows: Node) -> Node:
+        last = rows.ndim - 1
+        return apply("mul", _products_before(rows), flipped(_products_before(flipped(rows, last)), last))
+
+    return over_merged_axes(x, axes, in_rows)
 
 
 def _reduce(node: Node, g: Node, _: int) -> Node:
