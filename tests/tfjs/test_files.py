@@ -117,3 +117,24 @@ def test_commands_take_a_model_folder(sharded):
     described = CliRunner().invoke(app, ["info", str(sharded), "--json"])
     assert json.loads(described.stdout)["operators"] == {"MatMul": 1}
     assert CliRunner().invoke(app, ["run", str(sharded), "--random"]).exit_code == 0
+
+
+def test_a_shard_that_git_did_not_fetch_is_not_taken_for_weights(sharded):
+    (sharded / "shard2of3").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n")
+    with pytest.raises(tw.MissingFileError, match="shard2of3 is only a Git LFS pointer"):
+        tw.tfjs.load_model(sharded)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: tw.tfjs.load_model(b"{}"), "not a bytes"),
+        (lambda: tw.tfjs.load_model("https://example.invalid/model.json"), "download it"),
+        (lambda: tw.tfjs.register_layer(lambda x: x), "the name of the class"),
+        (lambda: tw.tfjs.run_kernel("maxPool"), "did you mean 'MaxPool'"),
+        (lambda: tw.tfjs.run_kernel("Add", {"x": X, "y": X}), r"\(missing a required argument: 'a'\)"),
+    ],
+)
+def test_mistaken_calls_are_told_what_to_do(call, message):
+    with pytest.raises(tw.Error, match=message):
+        call()

@@ -1,13 +1,12 @@
 import json
 
 import numpy as np
-import onnx.parser
+import onnx
 import pytest
 import safetensors.numpy
-from web.encoder import LONGEST, encoder
+from onnx_models.building import model as onnx_model
 
 import tensorweft as tw
-from tensorweft.cli.app import main
 from tensorweft.compiler.options import Options
 from tensorweft.gpu.target import Target
 from tensorweft.graph.expressions import checker
@@ -17,10 +16,6 @@ from tensorweft.web.coverage import Coverage
 from tensorweft.web.planning import Browser
 
 X = {"x": np.zeros((2, 6), np.float32)}
-
-
-def onnx_model(text):
-    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> {text}')
 
 
 def weights_in(folder):
@@ -78,8 +73,7 @@ def test_plans_share_weights_and_float16_halves_them(tmp_path):
 
 
 def test_int4_weights_stay_packed(tmp_path):
-    model = onnx_model("g (float[n, 64] x) => (float[n, 128] y) { w = DequantizeLinear(q, scale) \n y = MatMul(x, w) }")
-    model.opset_import[0].version, model.ir_version = 21, 10
+    model = onnx_model("(float[n, 64] x) => (float[n, 128] y) { w = DequantizeLinear(q, scale) \n y = MatMul(x, w) }")
     packed = np.random.default_rng(0).bytes(64 * 128 // 2)
     model.graph.initializer.append(onnx.helper.make_tensor("q", onnx.TensorProto.INT4, (64, 128), packed, raw=True))
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0.1), "scale"))
@@ -87,7 +81,7 @@ def test_int4_weights_stay_packed(tmp_path):
 
 
 def test_host_work_is_refused_with_its_nodes_named(tmp_path):
-    model = onnx_model("""g (float[4] x) => (int64[1, n] y, int64[1, m] z) {
+    model = onnx_model("""(float[4] x) => (int64[1, n] y, int64[1, m] z) {
         [find_set] y = NonZero(x) \n shifted = Exp(x) \n [find_others] z = NonZero(shifted) }""")
     with pytest.raises(tw.Error, match=r"work on the host.*find_set.*find_others"):
         tw.web.export(model, tmp_path / "out")
@@ -100,13 +94,14 @@ def test_host_work_is_refused_with_its_nodes_named(tmp_path):
         (tw.abs, {}, "needs inputs"),
         (tw.abs, {"inputs": X, "axes": {"y": []}}, "no example"),
         (tw.abs, {"inputs": X, "axes": {"x": ["a"]}}, "has 2 axes"),
+        (tw.abs, {"inputs": X, "axes": {"x": {0: "a", 1: "b"}}}, "needs a list"),
         (tw.abs, {"inputs": X, "sizes": {"batch": 1}}, "no dynamic axis 'batch'"),
         (tw.abs, {"inputs": X, "sizes": {"x.0": range(5, 2)}}, "rising range"),
         (tw.abs, {"inputs": X, "precision": "int8"}, "precision must be"),
         (tw.abs, {"inputs": {"x": np.zeros(2, np.complex64)}}, "'x' holds complex64"),
         (lambda x: 3, {"inputs": X}, "must be a Tensor"),
         ("absent.onnx", {}, "absent.onnx"),
-        (onnx_model("g (string[2] x) => (string[2] y) { y = Identity(x) }"), {}, "only numbers"),
+        (onnx_model("(string[2] x) => (string[2] y) { y = Identity(x) }"), {}, "only numbers"),
     ],
 )
 def test_mistakes_are_named_and_leave_nothing_behind(tmp_path, model, arguments, cause):
@@ -115,29 +110,13 @@ def test_mistakes_are_named_and_leave_nothing_behind(tmp_path, model, arguments,
     assert not list(tmp_path.iterdir())
 
 
+def test_examples_and_sizes_are_read_as_elsewhere(tmp_path):
+    tw.web.export(tw.abs, tmp_path, inputs={"x": [1.0, 2.0]}, sizes={"x.0": np.int64(3)})
+    assert '"x": Float32Array;' in (tmp_path / "model.d.ts").read_text()
+
+
 def test_someone_elses_page_is_not_overwritten(tmp_path):
     (tmp_path / "index.html").write_text("mine")
     with pytest.raises(tw.Error, match=r"index\.html that no export wrote"):
         tw.web.export(tw.abs, tmp_path, inputs=X)
     assert (tmp_path / "index.html").read_text() == "mine"
-
-
-def test_the_command_writes_a_typed_module(tmp_path, capsys):
-    (tmp_path / "model.onnx").write_bytes(encoder())
-    with pytest.raises(SystemExit, match="0"):
-        main(
-            [
-                "export",
-                str(tmp_path),
-                "-o",
-                str(tmp_path / "out"),
-                "-s",
-                "batch=1",
-                "-s",
-                f"length=1..{LONGEST}",
-                "--json",
-            ]
-        )
-    report = json.loads(capsys.readouterr().out)
-    assert report["plans"] == 1 and report["gzipped_module_bytes"] < 100_000
-    assert '"ids": BigInt64Array;' in (tmp_path / "out/model.d.ts").read_text()

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tensorweft.errors import MissingFileError, ModelError
 
+_POINTER = b"version https://git-lfs"
+
 
 def file_beside(model: Path, name: str, role: str) -> Path:
     file = Path(os.path.realpath(model.parent / name))
@@ -15,4 +17,12 @@ def file_beside(model: Path, name: str, role: str) -> Path:
         raise ModelError(f"the {role} {name!r} lies outside the model's folder")
     if not os.path.isfile(file):
         raise MissingFileError(f"the {role} {model.parent / name} does not exist")
+    refuse_pointer(file)
     return file
+
+
+def refuse_pointer(file: Path) -> None:
+    """A clone made without Git LFS has a few lines of text in place of each large file."""
+    with file.open("rb") as stream:
+        if stream.read(len(_POINTER)) == _POINTER:
+            raise MissingFileError(f"{file} is only a Git LFS pointer; `git lfs pull` fetches its content")

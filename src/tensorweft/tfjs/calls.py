@@ -44,7 +44,13 @@ def named(function: Implementation, settings: Mapping[str, Any]) -> dict[str, An
 
 
 def call(function: Implementation, inputs: Sequence[Any], settings: Mapping[str, Any]) -> list[Any]:
-    found = function(*inputs, **named(function, settings))
+    keywords = named(function, settings)
+    try:
+        found = function(*inputs, **keywords)
+    except TypeError as error:
+        if not isinstance(error, Error):  # this names a missing input without naming our own function
+            inspect.signature(function).bind(*inputs, **keywords)
+        raise
     results = list(found) if isinstance(found, tuple | list) else [found]
     for result in results:
         if isinstance(result, Tensor):

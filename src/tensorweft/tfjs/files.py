@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.errors import Error, MissingFileError, ModelError, UnsupportedError
+from tensorweft.errors import ArgumentError, Error, MissingFileError, ModelError, UnsupportedError
 from tensorweft.graph import limits
 from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
 from tensorweft.runtime.boundary import MALFORMED
-from tensorweft.runtime.model_files import file_beside
+from tensorweft.runtime.model_files import file_beside, refuse_pointer
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs import elements
 
@@ -27,14 +27,24 @@ _QUANTIZED = ("float16", "uint8", "uint16")
 _LENGTH_BYTES = 4
 
 
+def is_model_json(file: Path) -> bool:
+    """Whether a model's file is TF.js's, and not ONNX."""
+    return file.suffix.lower() == ".json"
+
+
 class ModelFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise ArgumentError(f"a TF.js model is the path of a model.json or its folder, not a {type(path).__name__}")
+        if "://" in str(path):
+            raise MissingFileError(f"cannot read the model {path}: download it and its shards, and give its path")
         self.path = Path(path) / "model.json" if Path(path).is_dir() else Path(path)
         try:
             self.content: Json = json.loads(self.path.read_bytes())
         except OSError as error:
             raise MissingFileError(f"cannot read the model {self.path}: {error.strerror}") from None
         except (ValueError, RecursionError) as error:
+            refuse_pointer(self.path)
             raise ModelError(f"{self.path} is not a TF.js model, which is a JSON file: {error}") from None
         if not isinstance(self.content, dict) or not isinstance(self.content.get("modelTopology"), dict):
             raise ModelError(f"{self.path} is not a TF.js model: it has no modelTopology")
@@ -79,9 +89,10 @@ class ModelFile:
         return b"".join(shards), self._shortest(names, shards)
 
     def _shard(self, name: str) -> bytes:
-        file = file_beside(self.path, name, "shard")
         try:
-            return file.read_bytes()
+            return file_beside(self.path, name, "shard").read_bytes()
+        except Error:
+            raise
         except OSError as error:
             raise MissingFileError(f"cannot read the shard {self.path.parent / name}: {error.strerror}") from None
 

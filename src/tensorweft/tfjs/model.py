@@ -35,6 +35,13 @@ def network_of(file: ModelFile) -> Network:
         return GraphNetwork(file.content) if file.is_graph else LayersNetwork(file.topology)
 
 
+def load_weights(network: Network, file: ModelFile) -> StringTable:
+    """Returns the strings that the weights hold, which every run starts from."""
+    with file.reading(), StringTable().extended():
+        network.load(file.weights())
+        return current_strings()
+
+
 def load_model(
     path: str | os.PathLike[str], *, precision: Precision = "float32", autotune: bool = True, device: Any = None
 ) -> Model:
@@ -59,9 +66,7 @@ class Model:
     def __init__(self, file: ModelFile, options: Options) -> None:
         self._file = file
         self._network, self._options, self._device = network_of(file), options, default_device()
-        with file.reading(), StringTable().extended():
-            self._network.load(file.weights())
-            self._strings = current_strings()
+        self._strings = load_weights(self._network, file)
         self._default_outputs = tuple(port.name for port in self._network.outputs)
         self._functions: dict[Hashable, Function[MemoryKeys]] = {}
         self._memory: dict[tuple[str, int], Array] = {}

@@ -43,6 +43,7 @@ class Coverage:
         self._source, self._ranges, self._options, self._target = source, ranges, options, target
         self._axes = declared_axes(source)
         self._starts: list[_Start] = []
+        self._input_limits: list[int] = []
         self._regions: list[Callable[[Sizes], bool]] = []
         self._limits: list[tuple[Callable[[Sizes], list[int]], list[int]]] = []
 
@@ -127,4 +128,4 @@ class Coverage:
 
     def _room_for(self, size: int) -> int:
         """How far a tensor may grow before it needs another binding."""
-        return max(-(-size // self._target.binding_bytes), 1) * self._target.binding_bytes
+        return max(math.ceil(size / self._target.binding_bytes), 1) * self._target.binding_bytes

@@ -8,11 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from tensorweft.compiler.options import Options
 from tensorweft.errors import ArgumentError
 from tensorweft.gpu.target import Target
 from tensorweft.runtime.devices import using
 from tensorweft.runtime.signature import check_axes, usual_sizes
+from tensorweft.tfjs.files import is_model_json
 from tensorweft.web import sources
 from tensorweft.web.bundle import Bundler
 from tensorweft.web.coverage import Coverage
@@ -78,13 +81,13 @@ def _source(model: Any, inputs: Mapping[str, Any] | None, axes: Mapping[str, Seq
         return sources.from_function(model, inputs, axes or {})
     if inputs is not None or axes is not None:
         raise ArgumentError("inputs and axes describe a function; a model declares its own")
-    if isinstance(model, str | os.PathLike) and (Path(model).is_dir() or Path(model).suffix == ".json"):
+    if isinstance(model, str | os.PathLike) and (Path(model).is_dir() or is_model_json(Path(model))):
         return sources.from_tfjs(model)
     return sources.from_onnx(model)
 
 
 def _as_range(axis: str, allowed: int | range) -> range:
-    sizes = range(allowed, allowed + 1) if isinstance(allowed, int) else allowed
+    sizes = range(allowed, allowed + 1) if isinstance(allowed, int | np.integer) else allowed
     if not isinstance(sizes, range) or not sizes or not sizes.step > 0 <= sizes.start:
         raise ArgumentError(f"the axis {axis!r} needs a size or a rising range of sizes, not {allowed!r}")
     return sizes

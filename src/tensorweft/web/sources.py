@@ -16,13 +16,13 @@ from tensorweft.graph.node import Node
 from tensorweft.onnx import elements as onnx_elements
 from tensorweft.onnx.loading import ModelSource, load
 from tensorweft.onnx.ports import describe
+from tensorweft.ops.arguments import as_node
 from tensorweft.runtime.signature import Port, named_axes
 from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
-from tensorweft.tensor.strings import StringTable, current_strings
 from tensorweft.tfjs import elements as tfjs_elements
 from tensorweft.tfjs.files import ModelFile
-from tensorweft.tfjs.model import network_of
+from tensorweft.tfjs.model import load_weights, network_of
 from tensorweft.tfjs.ports import Memory
 
 
@@ -78,9 +78,7 @@ def from_onnx(model: ModelSource) -> Source:
 def from_tfjs(path: str | os.PathLike[str]) -> Source:
     file = ModelFile(path)
     network = network_of(file)
-    with file.reading(), StringTable().extended():
-        network.load(file.weights())
-        strings = current_strings()
+    strings = load_weights(network, file)
     inputs = [
         _port(port.name, None if port.dtype == "string" else tfjs_elements.named(port.dtype or "float32"), port.shape)
         for port in network.inputs
@@ -111,12 +109,15 @@ def from_function(
     inputs: list[Port] = []
     sizes: dict[str, int] = {}
     for name, example in examples.items():
-        array = example if isinstance(example, Tensor) else np.asarray(example)
+        array = example if isinstance(example, Tensor | np.ndarray) else as_node(example)
         shape = [int(size) for size in array.shape]
         names = axes.get(name, named_axes(name, [None] * len(shape)))
+        if isinstance(names, Mapping):
+            raise ArgumentError(f'axes needs a list for {name!r} with an entry for each axis, such as ["batch", None]')
         if len(names) != len(shape):
             raise ArgumentError(f"input {name!r} has {len(shape)} axes, but axes lists {len(names)}")
-        inputs.append(Port(name, dtypes.canonical(array.dtype), [a or n for a, n in zip(names, shape, strict=True)]))
+        declared = [axis or size for axis, size in zip(names, shape, strict=True)]
+        inputs.append(Port(name, dtypes.canonical(array.dtype), declared))
         sizes |= {axis: size for axis, size in zip(names, shape, strict=True) if isinstance(axis, str)}
 
     def build(nodes: list[Node]) -> dict[str, Node]:

@@ -8,8 +8,8 @@ from typing import Any, cast
 from tensorweft import ops
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.graphs.evaluation import Subgraph, Value
-from tensorweft.tfjs.graphs.lists import Form, TensorList
 from tensorweft.tfjs.graphs.registry import operator
+from tensorweft.tfjs.graphs.tensor_list import Form, TensorList
 from tensorweft.transforms.control import Turn, branch, loop
 from tensorweft.transforms.routine import Bundle
 

@@ -14,7 +14,7 @@ from tensorweft.ops.arguments import as_axes, as_size, as_sizes
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.calls import call
 from tensorweft.tfjs.graphs.registry import OPERATORS, operator
-from tensorweft.tfjs.kernels import arithmetic, convolution, creation, images, ragged, shapes, text
+from tensorweft.tfjs.kernels import arithmetic, convolution, creation, images, products, ragged, shapes, text
 from tensorweft.tfjs.kernels.geometry import channels_last, in_format
 from tensorweft.tfjs.kernels.registry import KERNELS
 
@@ -99,7 +99,7 @@ def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @operator("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def batch_matmul(a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False) -> Tensor:
-    return arithmetic.matmul(a, b, transpose_a=adj_x, transpose_b=adj_y)
+    return products.matmul(a, b, transpose_a=adj_x, transpose_b=adj_y)
 
 
 @operator("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")

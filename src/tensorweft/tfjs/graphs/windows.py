@@ -10,7 +10,7 @@ from tensorweft.errors import UnsupportedError
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.calls import Implementation, call
 from tensorweft.tfjs.graphs.registry import OPERATORS, operator
-from tensorweft.tfjs.kernels import arithmetic, convolution
+from tensorweft.tfjs.kernels import convolution, products
 from tensorweft.tfjs.kernels.geometry import spatial
 from tensorweft.tfjs.kernels.registry import KERNELS
 
@@ -93,9 +93,5 @@ def matmul(
     fused_ops: Sequence[str] = (),
     leakyrelu_alpha: float = 0.2,
 ) -> Tensor:
-    settings: dict[str, Any] = {
-        "transpose_a": transpose_a,
-        "transpose_b": transpose_b,
-        "leakyrelu_alpha": leakyrelu_alpha,
-    }
-    return arithmetic.matmul(a, b, **settings | _fused(fused_ops, operands))
+    tail: dict[str, Any] = _fused(fused_ops, operands) | {"leakyrelu_alpha": leakyrelu_alpha}
+    return products.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b, **tail)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from tensorweft.tfjs.kernels import (  # noqa: F401  (they fill the table)
     images,
     indexing,
     pooling,
+    products,
     ragged,
     reduction,
     shapes,
@@ -49,7 +51,8 @@ def run_kernel(
     `inputs` maps TF.js's names to arrays or Tensors, or lists them for Concat and the like.
     """
     if name not in KERNELS:
-        raise UnsupportedError(f"TF.js has no GPU kernel named {name!r}")
+        advice = "".join(f"; did you mean {near!r}?" for near in difflib.get_close_matches(str(name), KERNELS, 1))
+        raise UnsupportedError(f"TF.js has no GPU kernel named {name!r}{advice}")
     with StringTable().extended(), blaming(name, ArgumentError):
         settings = {snake_case(key): value for key, value in (attrs or {}).items() if value is not None}
         if isinstance(inputs, Mapping):

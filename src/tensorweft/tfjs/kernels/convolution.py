@@ -13,7 +13,6 @@ from tensorweft.ops import nn
 from tensorweft.ops.arguments import ShapeLike, as_shape
 from tensorweft.ops.nn.geometry import PerAxis
 from tensorweft.tensor.core import Tensor
-from tensorweft.tfjs.kernels.arithmetic import finished
 from tensorweft.tfjs.kernels.backward import pulled_back
 from tensorweft.tfjs.kernels.geometry import (
     Pad,
@@ -24,6 +23,7 @@ from tensorweft.tfjs.kernels.geometry import (
     spatial,
     window_of,
 )
+from tensorweft.tfjs.kernels.products import fused_tail
 from tensorweft.tfjs.kernels.registry import KERNELS, kernel
 
 
@@ -57,7 +57,7 @@ def conv(
     weights, groups = _grouped(filter, images.shape[-1], depthwise)
     result = in_format(nn.conv(images, weights, groups=groups, **window._asdict()), data_format)
     bias, slopes = (along_channels(vector, x.ndim, data_format) for vector in (bias, prelu_activation_weights))
-    return finished(result, bias, activation, slopes, leakyrelu_alpha)
+    return fused_tail(result, bias, activation, slopes, leakyrelu_alpha)
 
 
 def along_channels(values: Tensor | None, ndim: int, data_format: str) -> Tensor | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import zlib
 from typing import Any
 
@@ -10,13 +9,18 @@ import numpy as np
 
 from tensorweft import ops
 from tensorweft.errors import ArgumentError, ShapeError
-from tensorweft.graph.sym import Dim, ceil_div
+from tensorweft.graph.sym import Dim
 from tensorweft.ops import nn, random
 from tensorweft.ops.arguments import Operand, ShapeLike, as_size, as_sizes
+from tensorweft.ops.creation import range_length
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.elementwise import broadcast_shape
 from tensorweft.tfjs import elements
 from tensorweft.tfjs.kernels.registry import kernel
+
+
+def counting(size: Dim) -> Tensor:
+    return ops.arange(size, dtype=ops.int32)
 
 
 @kernel("Fill")
@@ -33,11 +37,7 @@ def range_(start: Any, stop: Any, step: Any = 1, dtype: str = "float32") -> Tens
         raise ArgumentError("the step cannot be zero")
     if step == 1 and stop < start:
         step = -1
-    if any(isinstance(number, float) for number in (start, stop, step)):
-        count = math.ceil((stop - start) / step)
-    else:
-        count = ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)
-    return ops.astype(ops.arange(max(count, 0), dtype=ops.int32) * step + start, elements.named(dtype))
+    return ops.astype(counting(range_length(start, stop, step)) * step + start, elements.named(dtype))
 
 
 @kernel("LinSpace")

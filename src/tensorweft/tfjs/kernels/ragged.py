@@ -9,17 +9,14 @@ from tensorweft.errors import ArgumentError, ShapeError, UnsupportedError
 from tensorweft.graph.sym import Dim, product
 from tensorweft.ops.arguments import as_size, as_sizes
 from tensorweft.tensor.core import Tensor
+from tensorweft.tfjs.kernels.creation import counting
 from tensorweft.tfjs.kernels.registry import kernel
-
-
-def _count(size: Dim) -> Tensor:
-    return ops.arange(size, dtype=ops.int32)
 
 
 def _places(splits: Tensor, total: Dim) -> tuple[Tensor, Tensor]:
     """The row of each value, and its position within that row."""
-    rows = ops.searchsorted(splits, _count(total), side="right").astype(ops.int32) - 1
-    return rows, _count(total) - ops.take(splits, rows, mode="clip")
+    rows = ops.searchsorted(splits, counting(total), side="right").astype(ops.int32) - 1
+    return rows, counting(total) - ops.take(splits, rows, mode="clip")
 
 
 def _laid_out(lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -43,7 +40,7 @@ def ragged_range(starts: Tensor, limits: Tensor, deltas: Tensor) -> tuple[Tensor
 @kernel("RaggedGather")
 def ragged_gather(params_nested_splits: Sequence[Tensor], params_dense_values: Tensor, indices: Tensor) -> list[Tensor]:
     """The splits of the chosen rows, outermost first, and then their values."""
-    results = [_count(product(indices.shape[:axis]) + 1) * indices.shape[axis] for axis in range(1, indices.ndim)]
+    results = [counting(product(indices.shape[:axis]) + 1) * indices.shape[axis] for axis in range(1, indices.ndim)]
     chosen = indices.reshape(indices.size)
     for given in params_nested_splits:
         starts, ends = (ops.take(bounds, chosen, mode="strict") for bounds in (given[:-1], given[1:]))
@@ -70,12 +67,12 @@ def ragged_to_tensor(
         sizes = [levels[0][1].size - 1]
     else:
         raise UnsupportedError(f"the first row partition cannot be {levels[0][0]}")
-    coordinates = [_count(sizes[0])]
+    coordinates = [counting(sizes[0])]
     for kind, partition in levels:
         if kind == "ROW_SPLITS":
             rows, positions = _places(partition, as_size(partition[-1]))
         elif kind == "VALUE_ROWIDS":
-            rows, positions = partition, _count(partition.size) - ops.searchsorted(partition, partition)
+            rows, positions = partition, counting(partition.size) - ops.searchsorted(partition, partition)
         else:
             raise UnsupportedError(f"a row partition cannot be {kind}")
         coordinates = [*(ops.take(outer, rows, mode="strict") for outer in coordinates), positions]

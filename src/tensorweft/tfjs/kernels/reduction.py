@@ -13,6 +13,7 @@ from tensorweft.graph import build
 from tensorweft.graph.sym import Dim
 from tensorweft.ops import nn
 from tensorweft.ops.arguments import Axes, as_axes, as_axis, as_node, as_size
+from tensorweft.ops.manipulation import sliced
 from tensorweft.ops.searching import insertion_points
 from tensorweft.ops.sets import row_ranks
 from tensorweft.ops.statistics import without_axes
@@ -45,7 +46,7 @@ def _accumulating(function: Callable[..., Tensor]) -> Implementation:
     def accumulate(x: Tensor, axis: Any = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
         at = as_axis(axis, x.ndim)
         running = function(ops.flip(x, axis=at) if reverse else x, axis=at, include_initial=exclusive)
-        running = running[(slice(None),) * at + (slice(x.shape[at]),)]
+        running = sliced(running, at, 0, x.shape[at])
         return ops.flip(running, axis=at) if reverse else running
 
     return accumulate

@@ -7,10 +7,11 @@ from itertools import accumulate
 from typing import Any
 
 from tensorweft import ops
-from tensorweft.errors import ArgumentError, ShapeError
+from tensorweft.errors import ShapeError
 from tensorweft.graph.limits import check_length
 from tensorweft.graph.sym import Dim, Shape, product
-from tensorweft.ops.arguments import Axes, Operand, ShapeLike, as_axis, as_shape, as_sizes
+from tensorweft.ops.arguments import Axes, Operand, ShapeLike, as_axis, as_shape, as_sizes, check_choice
+from tensorweft.ops.manipulation import sliced
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.kernels.geometry import channels_last, in_format
 from tensorweft.tfjs.kernels.registry import kernel
@@ -77,7 +78,7 @@ def split(x: Tensor, num_or_size_splits: ShapeLike, axis: Any = 0) -> list[Tenso
     if sum(sizes) != x.shape[at] or any(size < 0 for size in sizes):
         raise ShapeError(f"an axis of size {x.shape[at]} cannot be split into {sizes}")
     ends = accumulate(sizes)
-    return [x[(slice(None),) * at + (slice(end - size, end),)] for size, end in zip(sizes, ends, strict=True)]
+    return [sliced(x, at, end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
 
 @kernel("Slice")
@@ -129,8 +130,7 @@ def pad(x: Tensor, paddings: Pairs, constant_value: Operand = 0) -> Tensor:
 
 @kernel("MirrorPad")
 def mirror_pad(x: Tensor, paddings: Pairs, mode: str) -> Tensor:
-    if mode.lower() not in ("reflect", "symmetric"):
-        raise ArgumentError(f"mode must be reflect or symmetric, not {mode!r}")
+    check_choice("mode", mode.lower(), ("reflect", "symmetric"))
     return ops.pad(x, _pairs(paddings, x.ndim), mode.lower())
 
 

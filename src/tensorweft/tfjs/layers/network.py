@@ -1,153 +1,56 @@
-"""Sequential and functional models, which may contain each other."""
+"""A layers model: its inputs and outputs, and its layers bound to their weights. Models may contain each other."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from graphlib import TopologicalSorter
-from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from itertools import chain
 
 import numpy as np
 
-from tensorweft.errors import ArgumentError, ModelError, UnsupportedError
+from tensorweft.errors import ArgumentError, UnsupportedError
 from tensorweft.graph import limits
 from tensorweft.graph.node import Node
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs import elements
-from tensorweft.tfjs.calls import Implementation, snake_case
+from tensorweft.tfjs.calls import Implementation
 from tensorweft.tfjs.files import Json
 from tensorweft.tfjs.layers.registry import LAYERS, Layer, Signal, Weights
+from tensorweft.tfjs.layers.wiring import MODELS, Result, Wiring, config_of, layers_of, wiring_of
 from tensorweft.tfjs.ports import Memory, Port
 
-_MODELS = ("Sequential", "Model", "Functional")
 _PARTS = ("layer", "backward_layer", "cell", "cells")
 
 
-class Use(NamedTuple):
-    """One application of a layer."""
-
-    layer: str
-    number: int
-
-
-class Result(NamedTuple):
-    use: Use
-    position: int
-
-
-@dataclass
-class Wiring:
-    """How the layers of one model are connected."""
-
-    specs: dict[str, Json]
-    uses: dict[Use, list[Result]]
-    inputs: list[Result]
-    outputs: list[Result]
-
-    def run(
-        self, layers: Mapping[str, Layer], inputs: Mapping[Result, Signal], outputs: Sequence[Result], memory: Memory
-    ) -> list[Signal]:
-        done = {result.use: [signal] for result, signal in inputs.items()}
-        earlier: dict[Use, list[Use]] = {}
-        waiting = [result.use for result in outputs]
-        while waiting:
-            if (use := waiting.pop()) not in done and use not in earlier:
-                if use not in self.uses:
-                    raise ArgumentError(f"input {use.layer!r} is missing")
-                earlier[use] = [result.use for result in self.uses[use]]
-                waiting += earlier[use]
-
-        def signal(result: Result) -> Signal:
-            if type(result.position) is not int or result.position not in range(len(done[result.use])):
-                raise ModelError(f"the layer {result.use.layer!r} has no result {result.position!r}")
-            return done[result.use][result.position]
-
-        for use in TopologicalSorter(earlier).static_order():
-            if use not in done:
-                if not self.uses[use]:
-                    raise ModelError(f"the layer {use.layer!r} is used without an input")
-                done[use] = layers[use.layer](list(map(signal, self.uses[use])), memory)
-        return list(map(signal, outputs))
-
-
-def _listed(model: Json) -> list[Json]:
-    """Keras up to 2.2.2 wrote a Sequential model as a bare list."""
-    layers: list[Json] = model["config"] if isinstance(model["config"], list) else model["config"]["layers"]
-    return layers
-
-
-def _config(spec: Json) -> dict[str, Any]:
-    config = spec["config"] if isinstance(spec["config"], dict) else {}
-    return {snake_case(key): value for key, value in config.items()}
-
-
-def _wiring(model: Json) -> Wiring:
-    specs = {
-        spec.get("name") or _config(spec).get("name") or f"layer_{at}": spec for at, spec in enumerate(_listed(model))
-    }
-    if model["class_name"] == "Sequential":
-        names = list(specs)
-        has_input = specs[names[0]]["class_name"] == "InputLayer"
-        results = [Result(Use(name, 0), 0) for name in ([] if has_input else [f"{names[0]}_input"]) + names]
-        return Wiring(specs, {after.use: [before] for before, after in pairwise(results)}, results[:1], results[-1:])
-    calls = {name: [_references(node) for node in spec.get("inbound_nodes") or ()] for name, spec in specs.items()}
-    ends = [_references(model["config"][key]) for key in ("input_layers", "output_layers")]
-    # Most writers number the uses of a nested model from 1.
-    from_zero = {x.use.layer for results in chain(ends, *calls.values()) for x in results if x.use.number == 0}
-    uses = {
-        Use(name, number): inputs
-        for name, nodes in calls.items()
-        for number, inputs in enumerate(nodes, int(specs[name]["class_name"] in _MODELS and name not in from_zero))
-    }
-    wiring = Wiring(specs, uses, *ends)
-    for result in chain(wiring.outputs, *uses.values()):
-        if result.use not in uses and result not in wiring.inputs:
-            raise ModelError(f"the model refers to a result of the layer {result.use.layer!r}, which it does not have")
-    TopologicalSorter({use: [x.use for x in inputs] for use, inputs in uses.items()}).prepare()  # refuses a cycle
-    return wiring
-
-
-def _references(item: Any) -> list[Result]:
-    """Each `[layer, use, position, ...]` in nested lists and dicts."""
-    if isinstance(item, list) and len(item) > 2 and isinstance(item[0], str):
-        return [Result(Use(item[0], item[1]), item[2])]
-    nested = item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
-    return [result for inner in nested for result in _references(inner)]
-
-
 def _declared_input(name: str, spec: Json) -> Port:
-    while spec["class_name"] in _MODELS and "batch_input_shape" not in _config(spec):
-        spec = _listed(spec)[0]
-    config = _config(spec)
+    while spec["class_name"] in MODELS and "batch_input_shape" not in config_of(spec):
+        spec = layers_of(spec)[0]
+    config = config_of(spec)
     shape, dtype = config.get("batch_input_shape") or config.get("batch_shape"), config.get("dtype")
-    dtype = (
-        "float32"
-        if not isinstance(dtype, str)
-        else dtype
-        if dtype == "string"
-        else elements.nearest_name(np.dtype(dtype))
-    )
+    if not isinstance(dtype, str):
+        dtype = "float32"
+    elif dtype != "string":
+        dtype = elements.nearest_name(np.dtype(dtype))
     # TF.js takes any batch size, whatever the file says.
     return Port(name, dtype, shape and (None, *shape[1:]))
 
 
 def _parts(spec: Json) -> dict[str, list[Json]]:
-    found = {key: part if isinstance(part, list) else [part] for key in _PARTS if (part := _config(spec).get(key))}
+    found = {key: part if isinstance(part, list) else [part] for key in _PARTS if (part := config_of(spec).get(key))}
     return {key: parts for key, parts in found.items() if all(isinstance(x, dict) and "class_name" in x for x in parts)}
 
 
 def _kinds(spec: Json) -> Iterator[tuple[str, str]]:
     """The class and name of each layer in `spec`."""
-    if spec["class_name"] not in (*_MODELS, "InputLayer"):
-        yield spec["class_name"], _config(spec).get("name", "")
+    if spec["class_name"] not in (*MODELS, "InputLayer"):
+        yield spec["class_name"], config_of(spec).get("name", "")
     for inner in _inside(spec):
         yield from _kinds(inner)
 
 
 def _inside(spec: Json) -> list[Json]:
-    return _listed(spec) if spec["class_name"] in _MODELS else list(chain(*_parts(spec).values()))
+    return layers_of(spec) if spec["class_name"] in MODELS else list(chain(*_parts(spec).values()))
 
 
 @dataclass(eq=False)
@@ -167,14 +70,14 @@ def _function(kind: str) -> Implementation | None:
 
 def _bound(name: str, spec: Json, own: Weights, around: Weights) -> Layer:
     """Writers differ in whether a weight's name includes those of the wrappers and models around its layer."""
-    kind, config = spec["class_name"], _config(spec)
-    if kind in _MODELS:
-        wiring = _wiring(spec)
+    kind, config = spec["class_name"], config_of(spec)
+    if kind in MODELS:
+        wiring = wiring_of(spec)
         return Layer(kind, name, partial(_nested, wiring, _layers(wiring, own or around, f"{name}/")), {}, own)
     parts: dict[str, list[Layer]] = {}
     for key, specs in _parts(spec).items():
         for at, inner in enumerate(specs):
-            inner_name = _config(inner).get("name", "")
+            inner_name = config_of(inner).get("name", "")
             numbered = own.within(f"RNNCell_{at}") if key == "cells" else None
             weights = own.within(inner_name) or numbered or own or around.within(inner_name)
             parts.setdefault(key, []).append(_bound(f"{name}/{inner_name}", inner, weights, around))
@@ -200,10 +103,10 @@ class LayersNetwork:
 
     def __init__(self, topology: Json) -> None:
         self._model = topology.get("model_config") or topology
-        if self._model["class_name"] not in _MODELS:
+        if self._model["class_name"] not in MODELS:
             raise UnsupportedError(f"a model must be Sequential or Functional, not {self._model['class_name']}")
         limits.check_structure(_Nest(self._model), _Nest.contents)
-        self._wiring = wiring = _wiring(self._model)
+        self._wiring = wiring = wiring_of(self._model)
         self._layers: dict[str, Layer] = {}
         self._sources = {result.use.layer: result for result in wiring.inputs}
         self.inputs = [_declared_input(name, wiring.specs.get(name, self._model)) for name in self._sources]
@@ -241,6 +144,5 @@ class LayersNetwork:
 
     def evaluate(self, feeds: Mapping[str, Tensor], outputs: Sequence[str], memory: Memory) -> list[Tensor]:
         inputs = {self._sources[name]: Signal(x) for name, x in feeds.items()}
-        return [
-            x.tensor for x in self._wiring.run(self._layers, inputs, [self._result(name) for name in outputs], memory)
-        ]
+        wanted = [self._result(name) for name in outputs]
+        return [x.tensor for x in self._wiring.run(self._layers, inputs, wanted, memory)]

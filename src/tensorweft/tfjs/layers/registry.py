@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorweft.errors import ModelError
+from tensorweft.errors import ArgumentError, ModelError
 from tensorweft.graph.node import Node
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.calls import Implementation, Table, blaming, call
@@ -24,6 +24,8 @@ def register_layer(class_name: str) -> Callable[[Implementation], Implementation
     them. Its other parameters are filled by name: any key of the layer's configuration, in snake case;
     `config`, the whole of it; `weights`, a mapping from names such as "kernel" to Tensors; and `mask`.
     """
+    if not isinstance(class_name, str):
+        raise ArgumentError('register_layer needs the name of the class, as in @register_layer("Scale")')
     return layer(class_name)
 
 
