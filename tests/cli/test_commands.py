@@ -1,16 +1,32 @@
+import io
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from web import layers_model
+from web.encoder import LONGEST, encoder
 
 import tensorweft as tw
 from tensorweft.cli.comparison import relative_error
 from tensorweft.onnx import registry
 
 UNSUPPORTED = "g (float[2] x) => (float[2] y) { a = acme.Twist(x) \n y = acme.Spin(a) }"
+
+
+def test_help_describes_each_command_in_a_whole_line(cli):
+    status, out, _ = cli("-h")
+    assert status == 0 and "..." not in out.partition("Commands:")[2]
+    assert "--input" in cli("run", "-h").out
+
+
+def test_a_narrow_encoding_loses_no_output(cli, scorer, monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr(sys, "stdout", pipe)
+    assert cli("info", scorer).status == 0
+    assert b"MatMul \\xd71" in pipe.buffer.getvalue()
 
 
 def test_devices_names_the_one_in_use(cli):
@@ -70,6 +86,20 @@ def test_profile_names_the_models_nodes(cli, scorer):
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
     assert sum(event.get("cat") == "kernel" for event in events) == sum(row["calls"] for row in kernels)
     assert "project" in cli("profile", scorer).out
+
+
+def test_export_writes_a_typed_module(cli):
+    Path("model.onnx").write_bytes(encoder())
+    arguments = ["export", ".", "-o", "my site", "-s", "batch=1", "-s", f"length=1..{LONGEST}"]
+    report = cli(*arguments, "--json").json
+    assert report["plans"] == 1 and report["gzipped_module_bytes"] < 100_000
+    assert '"ids": BigInt64Array;' in Path("my site/model.d.ts").read_text()
+    assert "--directory 'my site'" in cli(*arguments).out
+
+
+@pytest.mark.parametrize("size", ["batch=4..1", "batch=1-4", "4"])
+def test_export_shows_how_to_write_a_range(cli, scorer, size):
+    assert "as in batch=1 or length=1..128" in cli("export", scorer, "-o", "site", "-s", size).err
 
 
 def test_check_passes_a_sound_model(cli, scorer):

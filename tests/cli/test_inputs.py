@@ -3,16 +3,25 @@ from pathlib import Path
 
 import huggingface_hub
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from PIL import Image
+from web import layers_model
 
 FEEDS = {"x": np.float32([[1, 2, 3], [4, 5, -6]]), "ids": np.int64([2, 0])}
 
 
 @pytest.mark.parametrize(
     "inputs",
-    [["feeds.npz"], ["x=x.npy", "ids=ids.npy"], ["x=double.npy", "ids=short.npy"], ["x=lone.npz", "ids=feeds.npz"]],
+    [
+        ["feeds.npz"],
+        ["x=x.npy", "ids=ids.npy"],
+        ["x=double.npy", "ids=short.npy"],
+        ["x=lone.npz", "ids=feeds.npz"],
+        ["x=whole.npy", "ids=ids.npy"],
+        ["input_0.pb", "input_1.pb"],
+    ],
 )
 def test_arrays_as_people_save_them(cli, scorer, inputs):
     np.savez_compressed("feeds.npz", **FEEDS)
@@ -20,6 +29,9 @@ def test_arrays_as_people_save_them(cli, scorer, inputs):
     np.save("x.npy", FEEDS["x"])
     np.save("ids.npy", FEEDS["ids"])
     np.save("double.npy", np.asfortranarray(FEEDS["x"], ">f8"))
+    np.save("whole.npy", FEEDS["x"].astype(np.int64))
+    for at, (name, array) in enumerate(FEEDS.items()):
+        onnx.save_tensor(onnx.numpy_helper.from_array(array, name), f"input_{at}.pb")
     np.save("short.npy", FEEDS["ids"].astype(np.int16))
     assert cli("run", scorer, *[f"--input={item}" for item in inputs], "-o", "out.npz").status == 0
     (expected,) = onnxruntime.InferenceSession(scorer).run(None, FEEDS)
@@ -30,6 +42,7 @@ def test_made_up_inputs_follow_given_sizes(cli, scorer):
     np.save("x.npy", FEEDS["x"])
     assert cli("run", scorer, "-i", "x=x.npy", "--random", "--json").json["inputs"] == {"x": [2, 3], "ids": [2]}
     assert cli("run", scorer, "--random", "-s", "batch=5", "--json").json["inputs"] == {"x": [5, 3], "ids": [5]}
+    assert "batch=5 is ignored" in cli("run", scorer, "-i", "x=x.npy", "--random", "-s", "batch=5").err
 
 
 @pytest.mark.parametrize(
@@ -61,9 +74,12 @@ def test_rotated_and_deep_images_match_plain_ones(cli, save_model):
     rotated[0x0112] = 6
     Image.fromarray(np.rot90(pixels)).save("phone.png", exif=rotated)
     Image.fromarray(pixels.astype(np.uint16) * 257).save("deep.png")
+    Image.fromarray(pixels.astype(np.uint16) * 257).save("deep.pgm")
+    Image.fromarray(pixels / np.float32(255)).save("fractions.tiff")
     model = save_model("g (uint8[n, 1, 4, 6] x) => (uint8[n, 1, 4, 6] y) { y = Identity(x) }")
-    assert cli("run", model, "-i", "phone.png", "-i", "deep.png", "-o", "y.npy").status == 0
-    np.testing.assert_array_equal(np.load("y.npy")[:, 0], [pixels, pixels])
+    files = ["phone.png", "deep.png", "deep.pgm", "fractions.tiff"]
+    assert cli("run", model, *[f"--input={file}" for file in files], "-o", "y.NPY").status == 0
+    np.testing.assert_array_equal(np.load("y.NPY")[:, 0], [pixels] * len(files))
 
 
 @pytest.mark.parametrize(
@@ -73,6 +89,14 @@ def test_rotated_and_deep_images_match_plain_ones(cli, save_model):
         ("folder/absent.onnx", "folder/absent.onnx does not exist"),
         ("empty", "empty holds no ONNX"),
         ("junk.npy", "junk.npy is damaged or not an ONNX model"),
+        ("weights.pt", "need converting first"),
+        ("cloned.onnx", "cloned.onnx is only a Git LFS pointer"),
+        ("cloned.json", "cloned.json is only a Git LFS pointer"),
+        ("https://example.invalid/model.onnx", "download it first"),
+        ("model.onnx -i x=empty", "empty is a folder"),
+        ("model.onnx -i x=junk.pb", "junk.pb is not an ONNX tensor"),
+        ("model.onnx -i x=huge.npy --random", "'x' must hold float32"),
+        (f"model.onnx --random -s batch={10**20}", "over the limit"),
         ("model.onnx", "missing input 'x', 'ids'"),
         ("model.onnx -i x=absent.npy", "absent.npy does not exist"),
         ("model.onnx -i x=junk.npy", "junk.npy is not a NumPy file"),
@@ -89,7 +113,11 @@ def test_rotated_and_deep_images_match_plain_ones(cli, save_model):
 )
 def test_mistakes_get_one_line_that_names_them(cli, scorer, arguments, cause):
     Path("empty").mkdir()
-    Path("junk.npy").write_bytes(b"\xff" * 64)
+    for name in ("junk.npy", "junk.pb", "weights.pt"):
+        Path(name).write_bytes(b"\xff" * 64)
+    for name in ("cloned.onnx", "cloned.json"):
+        Path(name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+    np.save("huge.npy", np.full((1, 3), 2**24 + 1))
     np.save("x.npy", FEEDS["x"])
     np.save("wide.npy", np.zeros((2, 4), np.float32))
     status, out, err = cli("run", *arguments.split())
@@ -109,7 +137,35 @@ def test_folders_and_hub_names(cli, scorer, monkeypatch):
 
     assert file_of("cache") == file_of("owner/name") == "cache/onnx/model.onnx"
     assert file_of("owner/name:onnx/model_int8.onnx") == "cache/onnx/model_int8.onnx"
+    assert file_of("https://huggingface.co/owner/name") == "cache/onnx/model.onnx"
+    link = "https://huggingface.co/owner/name/resolve/main/onnx/model_int8.onnx?download=true"
+    assert file_of(link) == "cache/onnx/model_int8.onnx"
     assert "has no file other.onnx" in cli("info", "owner/name:other.onnx").err
+
+
+def test_models_under_other_names(cli, save_model, monkeypatch, tmp_path):
+    save_model("g (float[2] x) => (float[2] y) { y = Neg(x) }", "upper/Net.ONNX")
+    Path("browser").mkdir()
+    layers_model.save(Path("browser"))
+    Path("browser/model.json").rename("browser/mine.json")
+    for name in ("mine.weights.bin", "metadata.json"):
+        Path("browser", name).touch()
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    for model, file in [("upper", "Net.ONNX"), ("~/upper", "Net.ONNX"), ("browser", "mine.json")]:
+        assert Path(cli("info", model, "--json").json["file"]).name == file
+
+
+def test_chat_takes_a_file_of_a_repository(cli, monkeypatch):
+    asked = []
+
+    def download(name, allow_patterns):
+        asked.extend([name, *allow_patterns])
+        return "."
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert "tokenizer.json" in cli("chat", "owner/name:onnx/small.onnx").err
+    assert {"owner/name", "onnx/small.onnx*"} <= set(asked)
 
 
 @pytest.mark.long

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 import warnings
 from typing import Annotated, NoReturn
 
@@ -12,10 +14,17 @@ from tensorweft.cli import display
 from tensorweft.cli.commands import bench, chat, check, devices, export, info, profile, run
 from tensorweft.errors import Error
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (devices.devices, info.info, run.run, bench.bench, profile.profile, check.check, export.export):
+_COMMANDS = (devices.devices, info.info, run.run, bench.bench, profile.profile, check.check, export.export, chat.chat)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in _COMMANDS:
     app.command()(_command)
-app.command()(chat.chat)
 
 
 def _print_version(wanted: bool) -> None:
@@ -37,6 +46,8 @@ def _fail(message: str) -> NoReturn:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has a narrow encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: display.notice("warning", str(message))
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -13,10 +14,11 @@ from tensorweft.cli.images import Pixels, read_images
 from tensorweft.cli.models import Feeds
 from tensorweft.errors import ArgumentError, DTypeError, MissingFileError
 from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.limits import check_shape
 from tensorweft.runtime.signature import Port, check_axes, usual_sizes
 
 
-def parse_size(argument: str) -> tuple[str, int]:
+def _parse_size(argument: str) -> tuple[str, int]:
     axis, _, size = argument.rpartition("=")
     if not axis or not size.isdecimal():
         raise ArgumentError(f"--size takes an axis and a whole number, as in batch=4, not {argument!r}")
@@ -27,17 +29,21 @@ def gather_feeds(
     ports: Sequence[Port], inputs: Sequence[str] | None, sizes: Sequence[str] | None, pixels: Pixels, fill: bool = True
 ) -> Feeds:
     """One array for each port, from the arguments of `--input` and `--size`."""
-    known = dict(map(parse_size, sizes or ()))
-    check_axes(known, ports)
-    feeds = _read(inputs or (), {port.name: port for port in ports}, known, pixels)
+    asked = dict(map(_parse_size, sizes or ()))
+    check_axes(asked, ports)
+    feeds = _read(inputs or (), {port.name: port for port in ports}, asked, pixels)
     missing = [port for port in ports if port.name not in feeds]
     if missing and not fill:
         names = ", ".join(repr(port.name) for port in missing)
         raise ArgumentError(f"missing input {names}: give --input NAME=FILE, or --random for made-up values")
+    known = dict(asked)
     for port in ports:
         if port.name in feeds:
             pairs = zip(port.shape, feeds[port.name].shape, strict=False)
             known |= {axis: size for axis, size in pairs if isinstance(axis, str)}
+    for axis in asked:
+        if known[axis] != asked[axis]:
+            warnings.warn(f"--size {axis}={asked[axis]} is ignored: the input files give {known[axis]}", stacklevel=1)
     known, random = usual_sizes(ports) | known, np.random.default_rng(0)
     return {port.name: feeds[port.name] if port.name in feeds else _made_up(port, known, random) for port in ports}
 
@@ -54,9 +60,11 @@ def _read(arguments: Sequence[str], ports: dict[str, Port], sizes: dict[str, int
     for argument in arguments:
         name, path = argument.split("=", 1) if "=" in argument and not Path(argument).exists() else ("", argument)
         file = Path(path).expanduser()
+        if file.is_dir():
+            raise ArgumentError(f"the input {file} is a folder; give each file its own --input")
         if not file.is_file():
             raise MissingFileError(f"the input file {file} does not exist")
-        if file.suffix.lower() not in (".npy", ".npz"):
+        if file.suffix.lower() not in (".npy", ".npz", ".pb"):
             images.setdefault(port_of(name, file).name, []).append(file)
             continue
         for key, array in _arrays(file, name, ports).items():
@@ -69,15 +77,8 @@ def _read(arguments: Sequence[str], ports: dict[str, Port], sizes: dict[str, int
 
 
 def _arrays(file: Path, name: str, ports: dict[str, Port]) -> Feeds:
-    """The arrays in a NumPy file, by input name. A lone array's own name need not be an input's."""
-    try:
-        stored = np.load(file)
-        if isinstance(stored, np.ndarray):
-            return {name: stored}
-        with stored:
-            arrays = dict(stored)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ArgumentError(f"{file} is not a NumPy file of plain arrays: {error}") from error
+    """The arrays in a file, by input name. A lone array's own name need not be an input's."""
+    arrays = _onnx_tensor(file) if file.suffix.lower() == ".pb" else _numpy_arrays(file)
     if len(arrays) == 1 and (name or not arrays.keys() <= ports.keys()):
         return {name: next(iter(arrays.values()))}
     if name and name not in arrays:
@@ -85,14 +86,40 @@ def _arrays(file: Path, name: str, ports: dict[str, Port]) -> Feeds:
     return {name: arrays[name]} if name else arrays
 
 
+def _numpy_arrays(file: Path) -> Feeds:
+    try:
+        stored = np.load(file)
+        if isinstance(stored, np.ndarray):
+            return {"": stored}
+        with stored:
+            return dict(stored)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ArgumentError(f"{file} is not a NumPy file of plain arrays: {error}") from error
+
+
+def _onnx_tensor(file: Path) -> Feeds:
+    """The form of the test data that comes with ONNX models."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        tensor = onnx.load_tensor(file, "protobuf")
+        return {tensor.name: onnx.numpy_helper.to_array(tensor, str(file.parent))}
+    except (DecodeError, KeyError, TypeError, ValueError, onnx.checker.ValidationError) as error:
+        raise ArgumentError(f"{file} is not an ONNX tensor: {error}") from error
+
+
 def _converted(array: HostArray, port: Port) -> HostArray:
-    """NumPy saves float64 and int64 unless told otherwise, so widths are adjusted where no integer changes."""
+    """NumPy saves float64 and int64 unless told otherwise, so types are adjusted where no integer changes."""
     if array.dtype == port.dtype or (array.dtype.kind in "US" and port.dtype.kind == "O"):
         return array
     if array.dtype.kind == port.dtype.kind == "f":
         return array.astype(port.dtype)
-    if array.dtype.kind in "biu" and port.dtype.kind in "biu" and np.array_equal(array.astype(port.dtype), array):
-        return array.astype(port.dtype)
+    if array.dtype.kind in "biu" and port.dtype.kind in "biuf":
+        with np.errstate(over="ignore"):
+            converted = array.astype(port.dtype)
+        if np.array_equal(converted, array):
+            return converted
     raise DTypeError(f"input {port.name!r} must hold {port.dtype}, which cannot take these {array.dtype} values")
 
 
@@ -100,6 +127,7 @@ def _made_up(port: Port, sizes: dict[str, int], random: np.random.Generator) -> 
     shape = port.sized(sizes)
     if port.dtype.kind == "O" or not port.is_ranked:
         raise ArgumentError(f"input {port.name!r} cannot be made up, not being numbers of a known shape: use --input")
+    check_shape(f"input {port.name!r}", shape)
     if "mask" in port.name.lower():
         return np.ones(shape, port.dtype)
     # 0 and 1 are valid in almost any table that a model looks integers up in.

@@ -32,6 +32,10 @@ class Model:
     weight_bytes: int
     open: Callable[[Any], Predict]  # takes the precision
 
+    @property
+    def is_onnx(self) -> bool:
+        return self.format.startswith("ONNX")
+
     def load(self, precision: str) -> Predict:
         with display.working(f"Loading {self.file.name}"):
             return self.open(str(precision))
@@ -54,6 +58,7 @@ def shapes_of(arrays: Mapping[str, HostArray]) -> dict[str, tuple[int, ...]]:
 
 def read_model(model: str) -> Model:
     from tensorweft.cli import onnx_file, tfjs_file  # slow to import, and `devices` needs neither
+    from tensorweft.tfjs.files import is_model_json
 
     file = locate(model)
-    return tfjs_file.read(file) if file.suffix == ".json" else onnx_file.read(file)
+    return tfjs_file.read(file) if is_model_json(file) else onnx_file.read(file)

@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError
 from tensorweft.cli.models import Model, Predict, named_arrays
 from tensorweft.errors import ModelError
 from tensorweft.onnx import InferenceSession, elements, ports
+from tensorweft.runtime.model_files import refuse_pointer
 from tensorweft.runtime.signature import Port, named_axes
 
 
@@ -23,7 +24,9 @@ def read(file: Path) -> Model:
     try:
         return _described(file, onnx.load_model(file, "protobuf", load_external_data=False))
     except (DecodeError, ValueError) as error:
-        raise ModelError(f"{file} is damaged or not an ONNX model: {error}") from error
+        refuse_pointer(file)
+        cause = error if file.suffix.lower() == ".onnx" else "formats other than ONNX and TF.js need converting first"
+        raise ModelError(f"{file} is damaged or not an ONNX model: {cause}") from error
 
 
 def _described(file: Path, model: onnx.ModelProto) -> Model:

@@ -24,7 +24,7 @@ ModelArgument = Annotated[
 ]
 InputOption = Annotated[
     list[str] | None,
-    typer.Option("--input", "-i", metavar="[NAME=]FILE", help="A .npy, .npz or image file. May be repeated."),
+    typer.Option("--input", "-i", metavar="[NAME=]FILE", help="A .npy, .npz, .pb or image file. May be repeated."),
 ]
 SizeOption = Annotated[
     list[str] | None,

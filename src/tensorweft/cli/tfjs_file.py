@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorweft import tfjs
-from tensorweft.cli.models import Model, Predict, named_arrays
+from tensorweft.cli.models import Feeds, Model, Predict, named_arrays
 from tensorweft.runtime.signature import Port, named_axes
 from tensorweft.tfjs.files import ModelFile, stored_dtype
 from tensorweft.tfjs.model import network_of
@@ -43,7 +43,7 @@ def _open(path: Path, precision: Any) -> Predict:
     model = tfjs.load_model(path, precision=precision)
     names = [port.name for port in model.outputs]
 
-    def predict(feeds: Any) -> Any:
+    def predict(feeds: Feeds) -> Feeds:
         results = model.execute(feeds, names)
         return named_arrays(names, results if len(names) > 1 else [results])
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from tensorweft.cli import display, options
+from tensorweft.cli.locate import hub_name
 from tensorweft.errors import ArgumentError
 
 
@@ -35,7 +37,7 @@ def _shown(pieces: Iterable[str]) -> str:
 
 def chat(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A folder, an ONNX file, or OWNER/NAME on Hugging Face.")
+        str, typer.Argument(metavar="MODEL", help="A folder, an ONNX file, or OWNER/NAME[:FILE] on Hugging Face.")
     ],
     prompt: Annotated[str | None, typer.Option("--prompt", "-p", help="Answer this and exit.")] = None,
     system: Annotated[str | None, typer.Option(help="The system message.")] = None,
@@ -51,10 +53,12 @@ def chat(
     """Talk with a language model. Each line is a message, and Ctrl-D ends the conversation."""
     from tensorweft import generate
 
+    if on_hub := hub_name(model):
+        model, file = on_hub.repository, file or on_hub.file
     sampling: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     with display.steps(3) as step:
         step(f"Reading {model}")
-        loaded = generate.load(model, file=file, bits=bits, precision=precision.value)  # type: ignore[arg-type]
+        loaded = generate.load(os.path.expanduser(model), file=file, bits=bits, precision=precision.value)  # type: ignore[arg-type]
         step("Moving the weights to the device")
         list(loaded.decoder.stream([0], max_tokens=1, **sampling))
         step("Compiling")

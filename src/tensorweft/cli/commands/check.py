@@ -35,10 +35,10 @@ def _examine(
         "inputs": shapes_of(feeds),
         "host_work": list(dict.fromkeys(event.name for event in recording.events if event.category == "host")),
     }
-    if found.file.suffix == ".json":
+    if not found.is_onnx:
         return report | {"not_compared": "onnxruntime does not run TensorFlow.js models"}
     if importlib.util.find_spec("onnxruntime") is None:
-        return report | {"not_compared": "onnxruntime is not installed"}
+        return report | {"not_compared": "onnxruntime is not installed (pip install onnxruntime)"}
     from tensorweft.cli.comparison import ReferenceFailed, compare
 
     try:
@@ -79,7 +79,10 @@ def check(
     pixels: options.PixelsOption = Pixels.UNIT,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Report unsupported operators, host work and the first node that differs from onnxruntime."""
+    """Check that a model runs, and matches onnxruntime.
+
+    Reports unsupported operators, host work and the first node that differs.
+    """
     report = _examine(model, inputs, sizes, pixels, tolerance)
     (display.print_json if as_json else _show)(report)
     if not report["ok"]:

@@ -16,6 +16,7 @@ def _features(adapter: Adapter) -> list[str]:
 
 def devices(as_json: JsonOption = False) -> None:
     """List the GPU adapters, and say which one is used."""
+    adapters = usable_adapters()
     try:
         selected = default_device().name
     except DeviceError as error:  # the list is what helps to correct TENSORWEFT_DEVICE
@@ -30,7 +31,7 @@ def devices(as_json: JsonOption = False) -> None:
             "driver": adapter.driver,
             "features": _features(adapter),
         }
-        for index, adapter in enumerate(usable_adapters())
+        for index, adapter in enumerate(adapters)
     ]
     if as_json:
         display.print_json({"selected": selected, "adapters": rows})

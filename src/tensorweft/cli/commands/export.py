@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 import gzip
+import re
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,14 +10,19 @@ from typing import Annotated
 import typer
 
 from tensorweft.cli import display, options
-from tensorweft.cli.feeds import parse_size
 from tensorweft.cli.locate import locate
+from tensorweft.errors import ArgumentError
 
 
 def _allowed(argument: str) -> tuple[str, range]:
-    head, _, last = argument.rpartition("..")
-    axis, first = parse_size(head or argument)
-    return axis, range(first, (parse_size(f"{axis}={last}")[1] if head else first) + 1)
+    match = re.fullmatch(r"(.+)=(\d+)(?:\.\.(\d+))?", argument)
+    if not match or not (sizes := range(int(match[2]), int(match[3] or match[2]) + 1)):
+        raise ArgumentError(f"--size takes a size or a rising range, as in batch=1 or length=1..128, not {argument!r}")
+    return match[1], sizes
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def export(
@@ -28,7 +35,7 @@ def export(
     precision: options.PrecisionOption = options.Precision.FLOAT32,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Compile a model into a JavaScript module that runs it in a browser."""
+    """Compile a model into a JavaScript module for browsers."""
     from tensorweft import web
 
     file, allowed = locate(model), dict(map(_allowed, sizes or ()))
@@ -41,8 +48,8 @@ def export(
     display.fields(
         {
             "Module": f"{result.module}, {display.size(compressed)} gzipped",
-            "Contents": f"{result.plans} plans, {result.shaders} shaders",
+            "Contents": f"{_counted(result.plans, 'plan')}, {_counted(result.shaders, 'shader')}",
             "Weights": display.size(result.weight_bytes),
-            "Try it": f"python -m http.server --bind localhost --directory {output}",
+            "Try it": f"python -m http.server --bind localhost --directory {shlex.quote(str(output))}",
         }
     )

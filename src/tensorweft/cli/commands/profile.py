@@ -40,9 +40,8 @@ class Cost:
             return f"{amount / self.ms / 1e6:,.1f}" if amount and self.ms else ""
 
         name = self.name if self.category == "kernel" else f"{self.category}: {self.name}"
-        nodes = ", ".join(self.nodes[:_NAMED]) + (
-            f" and {len(self.nodes) - _NAMED} more" if self.nodes[_NAMED:] else ""
-        )
+        unnamed = len(self.nodes) - _NAMED
+        nodes = ", ".join(self.nodes[:_NAMED]) + (f" and {unnamed} more" if unnamed > 0 else "")
         share = f"{self.ms / total_ms:.1%}" if total_ms else ""
         return [name, self.calls, f"{self.ms:.3f}", share, rate(self.bytes_moved), rate(self.flops), nodes]
 
@@ -70,7 +69,7 @@ def profile(
     precision: options.PrecisionOption = options.Precision.FLOAT32,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Show where one warm run spends its time: kernels, transfers and host work."""
+    """Show where a run spends its time. It lists kernels, transfers and host work."""
     found = read_model(model)
     predict = found.load(precision)
     feeds = gather_feeds(found.inputs, inputs, sizes, pixels)
@@ -79,6 +78,8 @@ def profile(
             predict(feeds)
     with profiling.profile() as recording:
         predict(feeds)
+    if not recording.events:
+        display.notice("warning", f"{default_device().name} ran no kernels that could be timed")
     if trace:
         recording.save_trace(trace)
     costs = _costs(recording.events, by)

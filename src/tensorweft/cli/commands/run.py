@@ -35,10 +35,11 @@ def _number(value: object) -> str:
 
 def _save(outputs: Feeds, file: Path) -> None:
     arrays = {name: array.astype(str) if array.dtype.kind == "O" else array for name, array in outputs.items()}
-    if file.suffix == ".npy":
+    if file.suffix.lower() == ".npy":
         if len(arrays) != 1:
             raise ArgumentError(f"the model has {len(arrays)} outputs: save them to a .npz file")
-        np.save(file, next(iter(arrays.values())))
+        with file.open("wb") as stream:  # given a name, np.save would add ".npy" to ".NPY"
+            np.save(stream, next(iter(arrays.values())))
         return
     # np.savez would take an output called "file" for its own argument.
     with zipfile.ZipFile(file, "w") as archive:
@@ -58,7 +59,7 @@ def run(
     as_json: options.JsonOption = False,
 ) -> None:
     """Run a model once, and summarise or save its outputs."""
-    if output and output.suffix not in (".npy", ".npz"):
+    if output and output.suffix.lower() not in (".npy", ".npz"):
         raise ArgumentError(f"--output must end in .npz or .npy, unlike {output}")
     found = read_model(model)
     predict = found.load(precision)
