@@ -1,6 +1,6 @@
 """Ranks sentences by how close they are in meaning to a query, with all-MiniLM-L6-v2.
 
-Usage: python examples/semantic_search.py [QUERY]
+Usage, with the `demo` extra: python examples/semantic_search.py [QUERY]
 """
 
 import sys
