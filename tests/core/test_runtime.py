@@ -156,13 +156,15 @@ def test_quickly_parsed_c_types_are_the_same_types():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads resident memory from /proc")
-def test_commands_encoded_ahead_and_never_wanted_change_nothing_and_are_freed():
+@pytest.mark.parametrize("shared", [False, True])
+def test_commands_encoded_ahead_and_never_wanted_change_nothing_and_are_freed(monkeypatch, shared):
     def resident_bytes():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     jitted, gpu = tw.jit(lambda x: network(tw, x)), devices.gpu_of(tw.default_device())
     x = rng.standard_normal((12, 16), np.float32)
     tensor = tw.asarray(x)
+    monkeypatch.setattr(gpu.raw, "is_at_risk", shared)  # then every submission probes the device
 
     def abandon():
         for _ in range(3):

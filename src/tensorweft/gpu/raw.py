@@ -32,10 +32,11 @@ Commands = NewType("Commands", object)
 class Buffer:
     """Freed with its last reference; recorded work keeps the memory alive for as long as it needs it."""
 
-    __slots__ = ("handle", "serial", "size")
+    __slots__ = ("handle", "serial", "size", "start")
 
-    def __init__(self, handle: Any, size: int) -> None:
+    def __init__(self, handle: Any, size: int, start: int = 0) -> None:
         self.handle = handle
+        self.start = start  # of this stretch of the driver's buffer
         self.size = size
         self.serial = next(_serials)
 
@@ -112,7 +113,8 @@ class RawDevice:
     def bind_group(self, layout: Any, uniforms: Buffer, offset: int, size: int, buffers: Sequence[Buffer]) -> Any:
         fields = [{"binding": 0, "buffer": uniforms.handle, "offset": offset, "size": size}]
         fields += [
-            {"binding": at, "buffer": buffer.handle, "size": buffer.size} for at, buffer in enumerate(buffers, 1)
+            {"binding": at, "buffer": buffer.handle, "offset": buffer.start, "size": buffer.size}
+            for at, buffer in enumerate(buffers, 1)
         ]
         return self._group(layout, fields)
 
@@ -131,7 +133,7 @@ class RawDevice:
         self.flush()
         source = self._ffi.from_buffer(data)
         try:
-            self._checked.wgpuQueueWriteBuffer(self._queue, buffer.handle, offset, source, data.nbytes)
+            self._checked.wgpuQueueWriteBuffer(self._queue, buffer.handle, buffer.start + offset, source, data.nbytes)
         except self._api.classes.GPUError as error:
             raise self.fault("cannot write to the device", error) from None
 
@@ -143,10 +145,11 @@ class RawDevice:
 
     def submit(self, *commands: Commands) -> None:
         """Submitting the same commands twice aborts the process."""
-        if self.is_at_risk:
-            self._check_alive()
+        if self._is_lost:
+            raise DeviceError(_LOST)
         with self.lock:
-            if self._held:
+            # On a lost device recording fails cleanly, where a submission would abort.
+            if self._held or self.is_at_risk:
                 commands = (self.record(self._held), *commands)
             count = len(commands)
             self._held = []  # no call comes between this and the submission, so no Ctrl-C does either
@@ -189,7 +192,7 @@ class RawDevice:
     def await_map(self, buffer: Buffer, mode: int, size: int) -> HostArray:
         """The mapped bytes, valid until `unmap`. Polls in Python, so that Ctrl-C gets through."""
         if self.is_at_risk:
-            self._check_alive()
+            self.submit()
         started = time.perf_counter()
         while buffer.serial not in self._mapped:
             with self.lock:
@@ -222,11 +225,6 @@ class RawDevice:
         self._note_map(given["status"], None, given["tag"], None)
         self._interrupts[threading.get_ident()] = interrupt
 
-    def _check_alive(self) -> None:
-        if self._is_lost:
-            raise DeviceError(_LOST)
-        self.record()  # fails cleanly where a submission would abort
-
     def _encode(self, encoder: Any, dispatches: Sequence[Dispatch], descriptor: Any) -> None:
         lib, null = self._lib, self._ffi.NULL
         set_pipeline, set_group = lib.wgpuComputePassEncoderSetPipeline, lib.wgpuComputePassEncoderSetBindGroup
@@ -243,7 +241,7 @@ class RawDevice:
         lib = self._lib
         for source, source_offset, target, target_offset, size in copies:
             lib.wgpuCommandEncoderCopyBufferToBuffer(
-                encoder, source.handle, source_offset, target.handle, target_offset, size
+                encoder, source.handle, source.start + source_offset, target.handle, target.start + target_offset, size
             )
         try:
             commands = self._checked.wgpuCommandEncoderFinish(encoder, self._ffi.NULL)
