@@ -114,6 +114,17 @@ def test_buffers_pass_both_ways_without_a_copy(own_device):
     np.testing.assert_allclose(read[1 : x.size], expected(-x).ravel()[1:], atol=1e-5)
 
 
+def test_a_weight_that_shares_its_buffer_is_lent_from_its_first_element(own_device):
+    weights = {"a": normal(40, 8), "b": normal(8, 40), "c": normal(9, 40)}
+    built = model("(float[n, 40] x) => (y, b, c) { h = MatMul(x, a)  y = MatMul(h, b) }", **weights)
+    with tw.use_device(own_device):
+        results = tw.InferenceSession(built).run_on_device(None, {"x": normal(3, 40)})
+        for result, name in zip(results[1:], "bc", strict=True):
+            read = np.frombuffer(own_device.queue.read_buffer(tw.to_wgpu(result)), np.float32)
+            np.testing.assert_array_equal(read[: result.size], weights[name].ravel())
+            np.testing.assert_array_equal(result, weights[name])
+
+
 def test_an_index_out_of_range_raises_when_its_result_is_lent():
     with pytest.raises(tw.OutOfRangeError):
         tw.to_wgpu(tw.take(tw.asarray(normal(9)), tw.asarray([1, 2, 3, 4, 99])))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 from weakref import WeakSet
 
@@ -12,7 +13,7 @@ from tensorweft.errors import DeviceError, UnsupportedError
 from tensorweft.gpu.adapters import Adapter
 from tensorweft.gpu.ahead import Ahead
 from tensorweft.gpu.pipelines import Pipelines
-from tensorweft.gpu.pool import Pool, Storage
+from tensorweft.gpu.pool import Pool, Storage, Stretch, aligned
 from tensorweft.gpu.raw import COPY_SRC, QUERY_RESOLVE, Dispatch, RawDevice
 from tensorweft.gpu.target import Target
 from tensorweft.gpu.transfer import Transfers
@@ -20,6 +21,7 @@ from tensorweft.graph.dtypes import HostArray
 
 MAX_WORKGROUPS = 65535
 _MAX_TIMED = 2048
+_SHARED_BUFFER_BYTES = 16 << 20  # the host holds as much while it fills one
 _WEBGPU_LIMITS = {
     "max-storage-buffer-binding-size": 128 << 20,
     "max-buffer-size": 256 << 20,
@@ -93,6 +95,28 @@ class Gpu:
         storage = self.pool.allocate(array.nbytes, reusable)
         self.transfers.upload(storage, array)
         return storage
+
+    def store_constants(self, arrays: Iterable[HostArray]) -> Iterator[Storage]:
+        """Neighbours share a buffer: each submission costs the driver time for every distinct buffer in it."""
+        group: list[HostArray] = []
+        room = most = min(_SHARED_BUFFER_BYTES, self.target.binding_bytes)
+        for array in arrays:
+            if aligned(array.nbytes) > room:
+                yield from self._store_together(group)
+                group, room = [], most
+            group.append(array)
+            room -= aligned(array.nbytes)
+        yield from self._store_together(group)
+
+    def _store_together(self, arrays: Sequence[HostArray]) -> list[Storage]:
+        if len(arrays) < 2:
+            return [self.store(array, reusable=False) for array in arrays]
+        starts = [0, *itertools.accumulate(aligned(array.nbytes) for array in arrays)]
+        whole = self.pool.allocate(starts[-1], reusable=False)
+        storages: list[Storage] = [Stretch(whole, start, end - start) for start, end in itertools.pairwise(starts)]
+        for storage, array in zip(storages, arrays, strict=True):
+            self.transfers.upload(storage, array)
+        return storages
 
     def time(self, groups: Sequence[Sequence[Dispatch]]) -> list[float]:
         """Run each group of dispatches and return the seconds that the device spent on it."""

@@ -18,6 +18,10 @@ _IDLE_BUDGET = 1 << 30
 _ALIGNMENT = 256  # also leaves room for a four-wide access at the end of a tensor
 
 
+def aligned(size: int) -> int:
+    return -(-max(size, 1) // _ALIGNMENT) * _ALIGNMENT
+
+
 def size_class(size: int) -> int:
     """Powers of two for small buffers, eighths of one for large, so that similar requests share buffers."""
     power = 1 << (max(size, _ALIGNMENT) - 1).bit_length()
@@ -28,7 +32,7 @@ def size_class(size: int) -> int:
 @functools.lru_cache(maxsize=4096)
 def _parts(size: int, binding_bytes: int, reusable: bool) -> tuple[int, ...]:
     whole, rest = divmod(max(size, 1) - 1, binding_bytes)
-    return *[binding_bytes] * whole, size_class(rest + 1) if reusable else (rest // _ALIGNMENT + 1) * _ALIGNMENT
+    return *[binding_bytes] * whole, size_class(rest + 1) if reusable else aligned(rest + 1)
 
 
 class Storage:
@@ -48,6 +52,16 @@ class Storage:
         # The collector may run this while the pool's lock is held, so it only leaves a note.
         if self._returned is not None:
             self._returned.append((self.buffers, self.reusable))
+
+
+class Stretch(Storage):
+    """A part of one buffer, which lives until all its parts have gone."""
+
+    __slots__ = ("_whole",)
+
+    def __init__(self, whole: Storage, start: int, size: int) -> None:
+        super().__init__([Buffer(whole.buffers[0].handle, size, start)])
+        self._whole = whole
 
 
 class Pool:

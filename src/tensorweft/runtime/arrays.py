@@ -53,13 +53,13 @@ def leaf(value: Array) -> Node:
     )
 
 
-def to_device(gpu: Gpu, value: Array, reusable: bool = True) -> DeviceArray:
+def to_device(gpu: Gpu, value: Array) -> DeviceArray:
     if isinstance(value, DeviceArray):
         if value.gpu is gpu:
             return value
         value = value.array()
     check_process()
-    return DeviceArray(gpu, gpu.store(value, reusable), value.shape, value.dtype)
+    return DeviceArray(gpu, gpu.store(value), value.shape, value.dtype)
 
 
 def checks_of(values: Iterable[object]) -> tuple[Check, ...]:

@@ -27,11 +27,11 @@ _FEW_DISPATCHES = 3  # cost less to encode than to submit
 _BRIEF_SHARE = 1 / 1024  # of the most work in one submission; more is never held back
 
 
-def _batches(dispatches: list[Dispatch]) -> list[list[Dispatch]]:
-    batches, start, count = [], 0, _FIRST_BATCH
+def _batches(dispatches: list[Dispatch], scale: int = 1) -> list[list[Dispatch]]:
+    batches, start, count = [], 0, scale * _FIRST_BATCH
     while len(dispatches) - start > count + count // 2:
         batches.append(dispatches[start : start + count])
-        start, count = start + count, min(_GROWTH * count, _LARGEST_BATCH)
+        start, count = start + count, min(scale * _GROWTH * count, _LARGEST_BATCH)
     return [*batches, dispatches[start:]] if dispatches else []
 
 
@@ -125,8 +125,8 @@ class Executable:
         gpu = self._gpu
         if BorrowedStorage in map(type, storages):  # its owner might destroy it before the commands are submitted
             return
-        # Dawn does most of its encoding when commands are submitted, so there they still go in batches.
-        batches = _batches(bound.dispatches) if gpu.adapter.driver == "dawn" else [bound.dispatches]
+        # Dawn does half of its encoding when commands are submitted, so there they still go in batches.
+        batches = _batches(bound.dispatches, 2) if gpu.adapter.driver == "dawn" else [bound.dispatches]
         bound.recorded = gpu.ahead.store(list(map(gpu.raw.record, batches)), self.binder.uniforms)
 
     def _profile(self, recording: profiling.Profile, dispatches: list[Dispatch], sizes: Sizes) -> None:

@@ -14,7 +14,7 @@ from tensorweft.gpu.device import Gpu
 from tensorweft.graph import dtypes
 from tensorweft.graph.node import Graph, apply, parameter
 from tensorweft.kernels.gemm_variants import Problem, Variant
-from tensorweft.runtime.arrays import DeviceArray, to_device
+from tensorweft.runtime.arrays import DeviceArray
 from tensorweft.runtime.replay import Executable
 
 _MOST_ROUNDS = 12
@@ -26,7 +26,7 @@ _MOST_REPEATS = 8
 def _noise(gpu: Gpu, shape: tuple[int, ...], dtype: dtypes.DType) -> DeviceArray:
     """Zeros would draw less power than real data, and so run faster."""
     values = np.random.default_rng(0).standard_normal(1 << 14).astype(dtype)
-    return to_device(gpu, np.resize(values, shape), reusable=False)
+    return DeviceArray(gpu, gpu.store(np.resize(values, shape), reusable=False), shape, values.dtype)
 
 
 def trial_plan(gpu: Gpu, problem: Problem, variant: Variant) -> Plan:

@@ -11,8 +11,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tensorweft.gpu.device import Gpu
+from tensorweft.gpu.forks import check_process
 from tensorweft.graph.constant import Constant
-from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.runtime.arrays import DeviceArray, to_device
 
 _WORKERS = min(os.cpu_count() or 1, 8)
@@ -34,6 +35,13 @@ def _prepared(constants: Sequence[Constant]) -> Iterator[HostArray]:
 def on_device(gpu: Gpu, constants: Sequence[Constant | DeviceArray]) -> list[DeviceArray]:
     found = {data: _uploaded.get((gpu, data)) for data in constants if isinstance(data, Constant)}
     if missing := [data for data, array in found.items() if array is None]:
-        for data, array in zip(missing, _prepared(missing), strict=True):
-            found[data] = _uploaded[gpu, data] = to_device(gpu, array, reusable=False)
+        check_process()
+        types: deque[tuple[tuple[int, ...], DType]] = deque()
+
+        def noted(array: HostArray) -> HostArray:
+            types.append((array.shape, array.dtype))
+            return array
+
+        for data, storage in zip(missing, gpu.store_constants(map(noted, _prepared(missing))), strict=True):
+            found[data] = _uploaded[gpu, data] = DeviceArray(gpu, storage, *types.popleft())
     return [to_device(gpu, found[data] if isinstance(data, Constant) else data) for data in constants]  # type: ignore[arg-type]

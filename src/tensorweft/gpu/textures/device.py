@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 from weakref import WeakSet
 
@@ -91,6 +92,9 @@ class TextureGpu(Gpu):
     @property
     def name(self) -> str:
         return f"{self.adapter}, in {'packed' if self.target.packing else 'unpacked'} textures"
+
+    def store_constants(self, arrays: Iterable[HostArray]) -> Iterator[TextureStorage]:
+        return (self.store(array, reusable=False) for array in arrays)
 
     def store(self, array: HostArray, reusable: bool = True) -> TextureStorage:
         packed = self.target.packs(array.dtype)
