@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from onnx_models.building import agree, ints, model, normal, single
@@ -6,13 +8,42 @@ import tensorweft as tw
 from tensorweft.runtime.arrays import Reading
 
 
+@pytest.fixture
+def readings(monkeypatch):
+    """The bytes read at each wait for the device."""
+    seen, finish = [], Reading.finish
+    monkeypatch.setattr(Reading, "finish", lambda self: seen.append(self.nbytes) or finish(self))
+    return seen
+
+
 def test_if_on_data_traces_each_branch_once():
-    text = """(float[n, 4] x, bool c) => (z) {
+    text = """(float[n, 4] x, float level) => (z) { c = Cast<to=9>(level)
         y = If(c) <then_branch = t () => (r) { r = MatMul(x, w) },
                    else_branch = e () => (r) { r = Concat<axis=0>(x, x) }>
         z = Relu(y) }"""
-    feeds = [{"x": normal(n, 4), "c": np.array(n % 2 == 0)} for n in (5, 6, 7, 8)]
+    feeds = [{"x": normal(n, 4), "level": np.array(n % 2, np.float32)} for n in (5, 6, 7, 8)]
     assert agree(model(text, w=normal(4, 4)), *feeds) == 3
+
+
+@pytest.mark.parametrize("condition", ["Cast<to=9>(rate)", "Equal(rate, four)", "Greater(rate, four)"])
+def test_if_on_a_fed_switch_does_not_wait_for_the_device(condition, readings):
+    text = f"""(float[n] x, int64 rate) => (y) {{ c = {condition}
+        y = If(c) <then_branch = t () => (r) {{ r = Neg(x) }}, else_branch = e () => (r) {{ r = Abs(x) }}> }}"""
+    feeds = [{"x": normal(3 + rate), "rate": np.array(rate)} for rate in (0, 4, 5, 6, 0, 2, 4)]
+    assert agree(model(text, four=np.int64(4)), *feeds) == 2
+    assert len(readings) == len(feeds)
+
+
+def test_a_cache_grows_in_place_inside_the_branch_of_a_merged_decoder():
+    text = """(float[1, n, 4] x, float[1, held, 4] past, bool[1] cached) => (float[1, total, 4] present) {
+        present = If(cached) <then_branch = t () => (r) { new = Neg(x)  r = Concat<axis=1>(past, new) },
+                              else_branch = e () => (r) { r = Neg(x) }> }"""
+    session, rows, past = tw.InferenceSession(model(text)), normal(1, 6, 4), normal(1, 0, 4)
+    for start, end in itertools.pairwise([0, 3, 4, 5, 6]):
+        with tw.profile() as profile:
+            [past] = session.run_on_device(None, {"x": rows[:, start:end], "past": past, "cached": [start > 0]})
+    np.testing.assert_array_equal(past, -rows)
+    assert [event.name for event in profile.events if event.category == "kernel"] == ["append"]
 
 
 def test_if_on_a_size_is_a_guard():
@@ -22,10 +53,10 @@ def test_if_on_a_size_is_a_guard():
 
 
 def test_branches_may_give_sequences_of_different_lengths():
-    text = """(float[n] x, bool c) => (a, b) { a, b = If(c) <
+    text = """(float[n] x, float level) => (a, b) { c = Cast<to=9>(level)  a, b = If(c) <
         then_branch = t () => (p, q) { p = SequenceConstruct(x)  q = SequenceConstruct(x, x) },
         else_branch = e () => (p, q) { p = SequenceConstruct(x, x)  q = SequenceConstruct(x) }> }"""
-    agree(model(text), *({"x": normal(2), "c": np.array(c)} for c in (True, False, True)))
+    agree(model(text), *({"x": normal(2), "level": np.array(level, np.float32)} for level in (1, 0, 1)))
 
 
 def test_loop_is_traced_once_for_every_trip_count():
@@ -107,10 +138,22 @@ def test_recurrent_layers_are_traced_once_for_all_lengths(op, gates, attributes)
     assert agree(built, *feeds) <= 3  # the model, a block of steps, and the joining of blocks
 
 
-def test_recurrent_steps_do_not_wait_for_the_device(monkeypatch):
+def test_recurrent_steps_do_not_wait_for_the_device(readings):
     built, feed = single("RNN", *recurrent_inputs(1, 1, 40, None), hidden_size=4)
-    session, readings, finish = tw.InferenceSession(built), [], Reading.finish
+    session = tw.InferenceSession(built)
     session.run(None, feed)
-    monkeypatch.setattr(Reading, "finish", lambda self: readings.append(self) or finish(self))
+    readings.clear()
     session.run(None, feed)
     assert len(readings) == 1
+
+
+def test_a_step_of_an_lstm_takes_two_dispatches():
+    def dispatches(length):
+        built, feed = single("LSTM", normal(length, 2, 32), *[normal(1, 128, 32) / 8] * 2, hidden_size=32)
+        session = tw.InferenceSession(built, autotune=False)
+        session.run(None, feed)
+        before = tw.stats().dispatches
+        session.run(None, feed)
+        return tw.stats().dispatches - before
+
+    assert dispatches(48) - dispatches(16) < 3 * 32  # less than one a step goes to the loop around them

@@ -68,3 +68,16 @@ def test_nearest_resize_of_a_long_signal_repeats_every_sample():
         "Resize", x, None, None, ints(3 * x.size), nearest_mode="floor", coordinate_transformation_mode="asymmetric"
     )
     assert_same(tw.InferenceSession(built).run(None, feed), [np.repeat(x, 3)], 0)
+
+
+def test_the_phase_of_a_silent_bin_is_zero():
+    text = """(float[1, n, 1] x) => (phase, plain) {
+        z = STFT(x, eight, "", eight)  t = Transpose<perm=[0, 2, 1, 3]>(z)
+        real = Gather<axis=3>(t, zero)  imaginary = Gather<axis=3>(t, one)
+        slope = Div(imaginary, real)  phase = Atan(slope)  q = Div(x, x)  plain = Atan(q) }"""
+    x = np.concatenate([normal(8), np.zeros(8, np.float32)])
+    session = tw.InferenceSession(model(text, eight=np.int64(8), zero=np.int64(0), one=np.int64(1)))
+    phase, plain = session.run(None, {"x": x.reshape(1, 16, 1)})
+    spectrum = np.fft.rfft(x[:8])
+    assert_same(phase[0], np.stack([np.arctan(spectrum.imag / spectrum.real), np.zeros(5, np.float32)], 1))
+    assert np.isnan(plain[0, 8:]).all()

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from onnx_models.building import agree, ints, normal, single
+from onnx_models.building import agree, assert_same, ints, normal, reference, single
 
 import tensorweft as tw
 
@@ -22,6 +22,9 @@ def quantized(*shape, dtype=np.uint8):
 
 A, B, OUT = quantized(5, 8), quantized(8, 24, dtype=np.int8), (np.float32(0.0377), np.uint8(101))
 PICTURE = quantized(1, 4, 6, 5)
+CODES = np.random.default_rng(0).integers(0, 256, 20, np.uint8)
+TABLES = [quantized(*shape) for shape in [(6, 8), (4, 8), (2, 8), (8,), (8,)]]
+VALUES, SCALES, ZEROS = zip(*TABLES, strict=True)
 QUICK = {
     "attention with a key mask": fused("Attention", *PROJECTION, KEPT, num_heads=2),
     "embedding": fused(
@@ -42,6 +45,7 @@ QUICK = {
         "FusedConv", IMAGE, FILTERS, normal(4), pads=[1] * 4, activation="Clip", activation_params=[0.0, 6.0]
     ),
     "matmul": fused("FusedMatMul", X, X, transB=1, alpha=0.5),
+    "bnb4": fused("MatMulBnb4", X, CODES, abs(normal(3)), K=8, N=5, block_size=16, quant_type=1),
     "quantised add": fused("QLinearAdd", *A, *quantized(8), *OUT),
 }
 OTHERS = {
@@ -58,6 +62,13 @@ OTHERS = {
     "conv with a residual": fused("FusedConv", IMAGE, FILTERS, normal(4), IMAGE, pads=[1] * 4, activation="Relu"),
     "gemm": fused("FusedGemm", X[0], X[1], normal(5), transB=1, activation="LeakyRelu", activation_alpha=0.1),
     "matmul of moved batches": fused("FusedMatMul", normal(5, 2, 8), normal(2, 8, 3), transBatchA=1),
+    "bnb4 of floats": fused("MatMulBnb4", X, CODES, abs(normal(3)), K=8, N=5, block_size=16, quant_type=0),
+    "quantised embedding": fused(
+        "QEmbedLayerNormalization", IDS, IDS % 2, *VALUES, KEPT[:, 2:], *SCALES, *ZEROS, outputs=2
+    ),
+    "quantised where": fused("QLinearWhere", ROW > 0, *A, *quantized(8), *OUT),
+    "quantised conv": fused("QLinearConv", *PICTURE, *quantized(2, 5, 3, 3), np.float32(0.11), OUT[1], channels_last=1),
+    "max pool": fused("NhwcMaxPool", PICTURE[0], kernel_shape=[2, 3], strides=[2, 1]),
     "quantised mul": fused("QLinearMul", *A, *quantized(8), *OUT),
     "quantised sigmoid": fused("QLinearSigmoid", *A, *OUT),
     "quantised leaky relu": fused("QLinearLeakyRelu", *A, *OUT, alpha=0.3),
@@ -82,6 +93,19 @@ def test_quantised_softmax():
     built, feed = fused("QLinearSoftmax", *A, np.float32(1 / 256), np.uint8(0), axis=-1)
     built.graph.node[0].attribute.add(name="opset", i=13, type="INT")
     agree(built, feed)
+
+
+@pytest.mark.parametrize("per_gate", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_quantised_lstm(per_gate):
+    shape, settings = (2, 12) if per_gate else (2,), {"hidden_size": 3, "direction": "bidirectional", "outputs": 3}
+    w, r, bias = quantized(2, 8, 12)[0], quantized(2, 3, 12)[0], normal(2, 24)
+    scale, zero_point = (abs(normal(*shape)) + 1) / 100, np.full(shape, 30, np.uint8)
+    built, feed = fused("DynamicQuantizeLSTM", X, w, r, bias, *[None] * 4, *[scale, zero_point] * 2, **settings)
+    real = [((weights - np.float32(30)) * scale.reshape(2, 1, -1)).mT.copy() for weights in (w, r)]
+    plain, plain_feed = single("LSTM", X, *real, bias, **settings)
+    got = tw.InferenceSession(built).run(None, feed)
+    assert_same(got, reference(plain).run(None, plain_feed))
+    assert_same(got, reference(built).run(None, feed), 2e-2)  # onnxruntime rounds the input and the state to bytes
 
 
 def test_group_norm_with_a_skip():

@@ -50,14 +50,6 @@ def test_new_sizes_need_no_new_trace():
     assert agree(dense(), *({"x": normal(n, 64)} for n in (5, 6, 7, 1, 8))) == 1
 
 
-def test_sizes_scaled_in_floating_point_need_no_new_trace():
-    text = """(float[n] x) => (y, z) {
-        size = Shape(x)  real = Cast<to=1>(size)  third = Div(real, three)  up = Ceil(third)  end = Cast<to=7>(up)
-        y = Slice(x, first, end)  scaled = Mul(real, factor)  limit = Squeeze(scaled)  z = Range(zero, limit, one) }"""
-    numbers = {name: np.float32(value) for name, value in {"three": 3, "factor": 1.5, "zero": 0, "one": 1}.items()}
-    assert agree(model(text, first=ints(0), **numbers), *({"x": normal(n)} for n in range(5, 9))) == 1
-
-
 def test_takes_feeds_as_people_make_them():
     session, x = tw.InferenceSession(dense()), normal(4, 64)
     frozen = x.copy()

@@ -9,10 +9,12 @@ from tensorweft.errors import DTypeError, ShapeError
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.elementwise import joint_shape
+from tensorweft.graph.guards import hint
+from tensorweft.graph.limits import MAX_COMPUTED_ELEMENTS, check_shape
 from tensorweft.graph.movement import Ints, dilated, pad_array, window_counts, windows_array
 from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type
 from tensorweft.graph.reduction import identity, reduce_array
-from tensorweft.graph.sym import Shape
+from tensorweft.graph.sym import MAX_SIZE, Shape
 
 
 def _check_factors(name: str, a: Node, b: Node) -> None:
@@ -37,6 +39,8 @@ def _check_geometry(x: Node, low: Shape, high: Shape, *positive: Shape) -> None:
         raise ShapeError(f"windows, strides, dilations and padding need one entry for each spatial axis of {x.shape}")
     if any(value < 1 for values in positive for value in values) or any(width < 0 for width in low + high):
         raise ShapeError("windows, strides and dilations must be positive, and padding must not be negative")
+    if any(hint(value) > MAX_SIZE for values in (low, high, *positive) for value in values):
+        raise ShapeError(f"windows, strides, dilations and padding must not be over {MAX_SIZE:,}")
 
 
 def _infer_conv(
@@ -49,6 +53,7 @@ def _infer_conv(
     _check_geometry(x, low, high, w.shape[:-2], strides, dilations, input_dilations)
     axes = zip(x.shape[1:-1], input_dilations, low, high, strict=True)
     padded = tuple(before + dilated(size, dilation) + after for size, dilation, before, after in axes)
+    check_shape("the padded input", padded, MAX_COMPUTED_ELEMENTS)
     return (x.shape[0], *window_counts(padded, w.shape[:-2], strides, dilations), w.shape[-1]), x.dtype
 
 
@@ -76,6 +81,7 @@ def _infer_pool(x: Node, combine: str, window: Shape, strides: Ints, low: Shape,
     PRIMITIVES[combine].infer(x, x)
     _check_geometry(x, low, high, window, strides, dilations)
     padded = tuple(sum(parts) for parts in zip(low, x.shape[1:-1], high, strict=True))
+    check_shape("the padded input", padded, MAX_COMPUTED_ELEMENTS)
     return (x.shape[0], *window_counts(padded, window, strides, dilations), x.shape[-1]), x.dtype
 
 

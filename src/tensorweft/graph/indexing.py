@@ -14,9 +14,9 @@ from tensorweft.errors import DTypeError, OutOfRangeError, ShapeError
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.elementwise import joint_shape
 from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type
+from tensorweft.graph.reduction import UFUNCS
 
 CHECKED_MODES = ("raise", "strict")
-_COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 def out_of_range_message(node: Node) -> str:
@@ -71,7 +71,7 @@ def _scatter(x: HostArray, updates: HostArray, *indices: HostArray, combine: str
     if combine == "set":
         result[at] = updates[valid]
     else:
-        _COMBINE[combine].at(result, at, updates[valid])
+        UFUNCS[combine].at(result, at, updates[valid])
     return result
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.evaluate import evaluate_node
 from tensorweft.graph.guards import hint
@@ -35,6 +36,15 @@ _INTEGER: dict[str, Callable[..., Any]] = {
 }
 
 
+def stays_symbolic(node: Node) -> bool:
+    """Whether this step can be taken without pinning a size. Flags are always known, under a guard."""
+    if any(step.dtype.kind not in "biu" for step in (node, *node.inputs)):
+        return False
+    if node.op == "cast" and (node.dtype.kind == "b" or node.dtype in (dtypes.int32, dtypes.int64)):
+        return True
+    return node.op in _STRUCTURAL or node.op in _INTEGER or all(source.dtype.kind == "b" for source in node.inputs)
+
+
 def _pinned(value: Any) -> Any:
     return tuple(map(_pinned, value)) if type(value) is tuple else int(value) if isinstance(value, Sym) else value
 
@@ -53,8 +63,8 @@ def _symbolic(node: Node, inputs: list[HostArray], attrs: dict[str, Any]) -> Any
         return PRIMITIVES[node.op].evaluate(*inputs, **attrs)  # type: ignore[misc]
     if node.op in _INTEGER:
         return np.frompyfunc(_INTEGER[node.op], len(inputs), 1)(*inputs)
-    if node.op == "cast" and node.dtype.kind == "i" and node.dtype.itemsize >= 4:
-        return inputs[0]
+    if node.op == "cast" and stays_symbolic(node):
+        return np.frompyfunc(bool, 1, 1)(inputs[0]) if node.dtype.kind == "b" else inputs[0]
     if node.op == "reduce" and inputs[0].size:
         return UFUNCS[attrs["combine"]].reduce(inputs[0], attrs["axes"], keepdims=True)
     if node.op == "gather":

@@ -64,6 +64,14 @@ def _extensions(step: Step) -> list[tuple[str, str, int]]:
     """Each input that `step` may extend, with the longer output and the axis."""
     if step.op_type == "Concat":
         return [(step.inputs[0], step.outputs[0], step.attributes.get("axis", 1))] if step.inputs else []
+    if step.op_type == "If":
+        return [
+            (past, output, axis)
+            for branch in step.subgraphs.values()
+            for past, present, axis in (found for inner in branch.steps for found in _extensions(inner))
+            for name, output in zip(branch.outputs, step.outputs, strict=False)
+            if name == present
+        ]
     if step.op_type not in _PAST_KEYS or ("num_heads" in step.attributes and step.op_type == "Attention"):
         return []
     return [(*pair, 2) for pair in zip(step.inputs[_PAST_KEYS[step.op_type] :], step.outputs[1:3], strict=False)]

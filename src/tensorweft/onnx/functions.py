@@ -55,7 +55,7 @@ class Expansion:
             try:
                 inlined = self._inlined(list(types))
             except (InferenceError, ValidationError, RuntimeError) as error:
-                raise ModelError(f"invalid inputs or attributes ({error})") from error
+                raise ModelError(f"ONNX cannot spell it out for these inputs and attributes ({error})") from error
             self._graphs[types] = self._bind(inlined)
         graph = self._graphs[types]
         results = iter(graph.evaluate(dict(zip(self._node.input, inputs, strict=False)), graph.outputs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -12,7 +13,7 @@ from tensorweft.errors import Error, ModelError
 from tensorweft.graph import limits
 from tensorweft.graph.node import labelled
 from tensorweft.onnx import elements
-from tensorweft.onnx.registry import Implementation
+from tensorweft.onnx.registry import SUPPLIED, Implementation
 from tensorweft.onnx.weights import Weight
 from tensorweft.runtime.boundary import MALFORMED
 from tensorweft.tensor.core import Tensor, node_of
@@ -21,6 +22,13 @@ from tensorweft.tensor.core import Tensor, node_of
 Value: TypeAlias = Tensor | list[Tensor] | None
 # The name under which random operators read the run's state, as subgraphs read any outer value.
 RANDOM_STATE = "\0random state"
+_MOST_INPUTS_SHOWN = 16
+
+
+def _described(value: Value) -> str:
+    if isinstance(value, Tensor):
+        return f"{elements.element_name(elements.element_of(value))}{list(value.shape)}"
+    return "left out" if value is None else f"a sequence of {len(value)}"
 
 
 @dataclass(slots=True)
@@ -49,7 +57,7 @@ class Step:
                 raise
             raise type(error)(f"{self.label}: {error}") from error
         except MALFORMED as error:
-            raise ModelError(f"{self.label}: invalid inputs or attributes ({error})") from error
+            raise ModelError(f"{self.label}: {self._complaint(error, inputs)}") from error
         results = list(results) if isinstance(results, tuple) else [results]
         if len(results) < len(self.outputs):
             raise ModelError(f"{self.label}: has {len(self.outputs)} outputs, but gives {len(results)}")
@@ -61,6 +69,16 @@ class Step:
         if any(type(value) is elements.Emulated for value in inputs):
             self._inherit_elements(inputs, results)
         return results
+
+    def _complaint(self, error: Exception, inputs: Sequence[Value]) -> str:
+        """What the model did wrong, as far as an operator's failure in plain Python tells."""
+        if isinstance(error, KeyError):
+            for name, value in self.attributes.items():
+                if error.args == (value,) and name not in SUPPLIED:
+                    return f"the attribute {name} cannot be {reprlib.repr(value)}"
+        given = [f"{name}={reprlib.repr(value)}" for name, value in self.attributes.items() if name not in SUPPLIED]
+        described = ", ".join([*map(_described, inputs[:_MOST_INPUTS_SHOWN]), *given])
+        return f"invalid inputs or attributes: {described or 'none'} ({error})"
 
     def _inherit_elements(self, inputs: Sequence[Value], results: list[Value]) -> None:
         """A result has an input's emulated type where the operator's schema says that they share a type."""
@@ -117,5 +135,7 @@ class Closure(NamedTuple):
 
     def __call__(self, inputs: Sequence[Value], captured: Sequence[Value]) -> list[Value]:
         """`captured` stands in for `self.captured`, which belongs to the enclosing trace."""
+        if len(inputs) != len(self.graph.inputs):
+            raise ModelError(f"its body takes {len(self.graph.inputs)} inputs, but is given {len(inputs)}")
         given = dict(zip([*self.graph.captures, *self.graph.inputs], [*captured, *inputs], strict=True))
         return self.graph.evaluate(given, self.graph.outputs)

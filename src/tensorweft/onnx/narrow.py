@@ -8,9 +8,10 @@ import ml_dtypes
 import numpy as np
 
 from tensorweft import ops
-from tensorweft.graph import dtypes
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.sym import Dim
 from tensorweft.onnx import elements
-from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.core import Tensor, node_of
 
 _FRACTION_BITS = 23
 _SMALLEST_POWER = 0x00400000  # 2**-127 as float32
@@ -26,13 +27,18 @@ def integer_range(element: int) -> tuple[int, int]:
     return int(info.min), int(info.max)
 
 
-def decoded(words: Tensor, element: int, shape: tuple[int, ...]) -> Tensor:
-    """The values whose bits `words` hold. Where several share a byte, the first lies in its lowest bits."""
-    bits, dtype = bit_width(element), elements.storage_dtype(element)
+def fields(packed: Tensor, bits: int, count: Dim) -> Tensor:
+    """The first `count` fields in the bytes along the last axis, lowest bits first."""
     if bits < 8:
-        fields = (words[:, None] >> ops.arange(0, 8, bits, dtype=dtypes.uint8)) & (2**bits - 1)
-        words = ops.reshape(fields, -1)[: math.prod(shape)]
-    codes = ops.reshape(words, shape)
+        apart = (packed[..., None] >> ops.arange(0, 8, bits, dtype=dtypes.uint8)) & (2**bits - 1)
+        packed = ops.reshape(apart, (*packed.shape[:-1], packed.shape[-1] * 8 // bits))
+    return Tensor(build.narrow(node_of(packed), packed.ndim - 1, 0, count))
+
+
+def decoded(words: Tensor, element: int, shape: tuple[int, ...]) -> Tensor:
+    """The values whose bits `words` hold."""
+    bits, dtype = bit_width(element), elements.storage_dtype(element)
+    codes = ops.reshape(fields(words, bits, math.prod(shape)) if bits < 8 else words, shape)
     if dtype.kind != "f":
         return wrapped(codes, element)
     if bits == 16:

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 MICROSOFT = "com.microsoft"
+SUPPLIED = ("opset", "outputs", "stream")  # keywords that are not attributes of the node
 
 Implementation = Callable[..., Any]
 _Decorated = TypeVar("_Decorated", bound=Implementation)

@@ -15,14 +15,19 @@ import numpy as np
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import DType, HostArray
+from tensorweft.graph.guards import hint
 from tensorweft.graph.node import Node, apply, topological
+from tensorweft.graph.sym import Dim, Sym
 from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.host import known_value
 
 _MOST_SIZES = 16
 _MOST_STEPS = 24
 _LARGEST_DENOMINATOR = 1024
+_SIMPLE_DENOMINATOR = 4096
 _EXACT_FLOATS = 2**24
+_EXACT_HALVES = 2**11
+_FEWEST_SIZES_TRIED = 2**16
 
 
 class _Ratio(NamedTuple):
@@ -38,6 +43,31 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return Tensor(build.cast(node, dtype))
 
 
+def meant_fraction(scale: float) -> Fraction:
+    """The simple fraction that a float32 stands for, such as 1/300; failing that, its own value."""
+    simple = Fraction(scale).limit_denominator(_SIMPLE_DENOMINATOR)
+    return simple if np.float32(simple) == scale else Fraction(scale)
+
+
+def scaled_size(size: Dim, scale: float) -> Dim:
+    """`int(size * scale)`, with the product in float32 unless `scale` is exactly a simple fraction."""
+    ratio = meant_fraction(scale)
+    if ratio.denominator <= _SIMPLE_DENOMINATOR and (ratio == scale or _scales_exactly(size, scale, ratio)):
+        return size * ratio.numerator // ratio.denominator
+    return int(np.float32(scale) * np.float32(int(size)))
+
+
+def _scales_exactly(size: Dim, scale: float, ratio: Fraction) -> bool:
+    """Whether `scale` and `ratio` give one result. It guards on the stretch of sizes over which they agree."""
+    if not isinstance(size, Sym) or hint(size) * max(scale, 1) > _EXACT_FLOATS // 4:
+        return False
+    tried = np.arange(max(4 * hint(size), _FEWEST_SIZES_TRIED))
+    differs = np.floor(tried.astype(np.float32) * np.float32(scale)) != tried * ratio.numerator // ratio.denominator
+    misses = np.concatenate([[-1], np.flatnonzero(differs), [tried.size]])
+    after = np.searchsorted(misses, hint(size))
+    return bool(int(misses[after - 1]) < size < int(misses[after]))
+
+
 def _rounded(ratio: _Ratio, how: str) -> Node:
     numerator, denominator = ratio
     if how == "ceil":
@@ -48,7 +78,7 @@ def _rounded(ratio: _Ratio, how: str) -> Node:
 
 
 def _literal(values: HostArray, inverted: bool = False) -> _Ratio | None:
-    if not (abs(values) < _EXACT_FLOATS).all() or (inverted and not values.all()):
+    if not (abs(values.astype(np.float64)) < _EXACT_FLOATS).all() or (inverted and not values.all()):
         return None
     fractions = [Fraction(float(value)) ** (-1 if inverted else 1) for value in values.flat]
     denominator = math.lcm(*(fraction.denominator for fraction in fractions))
@@ -60,9 +90,17 @@ def _literal(values: HostArray, inverted: bool = False) -> _Ratio | None:
 
 def _ratio(node: Node, seen: dict[Node, _Ratio | None], steps: int) -> _Ratio | None:
     if node not in seen:
-        small = isinstance(node.size, int) and node.size <= _MOST_SIZES and node.dtype != dtypes.float16
-        seen[node] = _of_step(node, seen, steps - 1) if small and steps else None
+        small = isinstance(node.size, int) and node.size <= _MOST_SIZES
+        ratio = _of_step(node, seen, steps - 1) if small and steps else None
+        seen[node] = ratio if ratio and (node.dtype != dtypes.float16 or _fits_float16(ratio)) else None
     return seen[node]
+
+
+def _fits_float16(ratio: _Ratio) -> bool:
+    """Whether float16 holds it exactly, which is guarded. A model converted to float16 has its sizes converted too."""
+    numerators = known_value(Tensor(ratio.numerator))
+    is_binary = ratio.denominator.bit_count() == 1 and ratio.denominator <= _LARGEST_DENOMINATOR
+    return is_binary and numerators is not None and all(-_EXACT_HALVES <= n <= _EXACT_HALVES for n in numerators.flat)
 
 
 def _of_step(node: Node, seen: dict[Node, _Ratio | None], steps: int) -> _Ratio | None:

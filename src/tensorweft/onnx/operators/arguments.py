@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorweft import ops
-from tensorweft.errors import DTypeError
+from tensorweft.errors import DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.constant import constant
 from tensorweft.graph.sym import Dim, Shape, Sym
@@ -30,8 +30,10 @@ def sizes(value: Integers | int) -> list[Dim]:
 
 
 def size(value: Tensor | int) -> Dim:
-    [only] = sizes(value)
-    return only
+    values = sizes(value)
+    if len(values) != 1:
+        raise ShapeError(f"an input that must be one number has {len(values)}")
+    return values[0]
 
 
 def integers(value: Integers) -> list[int]:
@@ -94,3 +96,8 @@ def widened(x: Tensor) -> Tensor:
 def one_type(*tensors: Tensor) -> None:
     if len({tensor.dtype for tensor in tensors}) > 1:
         raise DTypeError(f"needs inputs of one type, not {' and '.join(str(tensor.dtype) for tensor in tensors)}")
+
+
+def plus(x: Tensor, *terms: Tensor | None) -> Tensor:
+    """`x` and those of `terms` that are given."""
+    return sum((term for term in terms if term is not None), x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from tensorweft import ops
 from tensorweft.graph import dtypes
@@ -12,12 +13,15 @@ from tensorweft.onnx.registry import Implementation, operator
 from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.elementwise import operate
 
+_UNARY = """Abs Neg Sign Floor Ceil Round Sqrt Exp Expm1 Log Log1p Sigmoid Not IsNaN
+Sin Cos Tan Sinh Cosh Tanh Asin Acos Asinh Acosh Atanh Erf"""
+
 
 def _unary(primitive: str) -> Implementation:
     return lambda x: Tensor(operate(primitive, node_of(x)))
 
 
-def _binary(primitive: str) -> Implementation:
+def _binary(primitive: str) -> Callable[[Tensor, Tensor], Tensor]:
     def apply(a: Tensor, b: Tensor) -> Tensor:
         one_type(a, b)
         return Tensor(operate(primitive, node_of(a), node_of(b)))
@@ -29,25 +33,7 @@ def _variadic(primitive: str) -> Implementation:
     return lambda first, *rest: functools.reduce(_binary(primitive), rest, first)
 
 
-for _name in (
-    *(
-        "Abs",
-        "Neg",
-        "Sign",
-        "Floor",
-        "Ceil",
-        "Round",
-        "Sqrt",
-        "Exp",
-        "Expm1",
-        "Log",
-        "Log1p",
-        "Sigmoid",
-        "Not",
-        "IsNaN",
-    ),
-    *("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh", "Erf"),
-):
+for _name in _UNARY.split():
     operator(_name)(_unary(_name.lower()))
 for _name in ("Add", "Sub", "Mul", "Div"):
     operator(_name)(_binary(_name.lower()))
@@ -69,7 +55,7 @@ operator("Where")(lambda condition, x, y: ops.where(condition, x, y))
 
 @operator("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return _binary("fmod" if fmod else "mod")(a, b)  # type: ignore[no-any-return]
+    return _binary("fmod" if fmod else "mod")(a, b)
 
 
 @operator("Pow")
@@ -88,7 +74,7 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 
 @operator("BitShift")
 def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
-    return _binary({"LEFT": "shl", "RIGHT": "shr"}[direction])(x, count)  # type: ignore[no-any-return]
+    return _binary({"LEFT": "shl", "RIGHT": "shr"}[direction])(x, count)
 
 
 @operator("IsInf")

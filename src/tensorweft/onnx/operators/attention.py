@@ -8,7 +8,7 @@ import math
 from tensorweft import ops
 from tensorweft.graph import dtypes
 from tensorweft.graph.sym import Dim
-from tensorweft.onnx.operators.arguments import along, positions, widened
+from tensorweft.onnx.operators.arguments import along, narrow, plus, positions, widened
 from tensorweft.onnx.registry import operator
 from tensorweft.ops import nn
 from tensorweft.ops.arguments import as_axis
@@ -25,17 +25,34 @@ def merge_heads(x: Tensor) -> Tensor:
     return ops.reshape(ops.moveaxis(x, 1, 2), (batch, length, heads * depth))
 
 
-def _spelled_out(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, visible: Tensor | None, scale: float, softcap: float
+def spelled_out_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    visible: Tensor | None,
+    bias: Tensor | None,
+    scale: float,
+    softcap: float,
+    sinks: Tensor | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
-    """The result, and the scores at each stage that a model may ask for."""
-    k, v = (ops.repeat(widened(x), q.shape[1] // x.shape[1], axis=1) for x in (k, v))
-    scores = widened(q) @ k.mT * scale
+    """For what the fused kernel lacks: the result, and the scores at each stage that a model may ask for.
+
+    `sinks` holds a further score for each head, which belongs to no value.
+    """
+    *rows, depth = q.shape
+    keys, grouped_rows = k.shape[2], (rows[0], k.shape[1], rows[1] // k.shape[1] * rows[2])
+    scores = ops.reshape(ops.reshape(widened(q), (*grouped_rows, depth)) @ widened(k).mT * scale, (*rows, keys))
     capped = ops.tanh(scores / softcap) * softcap if softcap > 0 else scores
-    biased = capped if bias is None else capped + bias
+    biased = plus(capped, bias)
     biased = biased if visible is None else ops.where(visible, biased, -math.inf)
-    weights = ops.where(ops.max(biased, axis=-1, keepdims=True) == -math.inf, 0, nn.softmax(biased))
-    return weights @ v, [capped if softcap > 0 else scores, capped, biased, weights]
+    if sinks is None:
+        weights = ops.where(ops.max(biased, axis=-1, keepdims=True) == -math.inf, 0, nn.softmax(biased))
+    else:
+        further = ops.broadcast_to(along(widened(sinks), 1, 4), (*rows, 1))
+        weights = narrow(nn.softmax(ops.concat([biased, further], axis=3)), 3, 0, keys)
+    y = ops.reshape(ops.reshape(weights, (*grouped_rows, keys)) @ widened(v), (*rows, v.shape[3]))
+    # ONNX's reference gives the capped scores for the first stage too.
+    return ops.astype(y, q.dtype), [capped, capped, biased, weights]
 
 
 @operator("Attention")
@@ -84,7 +101,7 @@ def attention(
     scale = 1 / math.sqrt(q.shape[3]) if scale is None else scale
     scores = []
     if softcap > 0 or outputs > 3:
-        y, stages = _spelled_out(q, k, v, bias, visible, scale, softcap)
+        y, stages = spelled_out_attention(q, k, v, visible, bias, scale, softcap)
         scores = [ops.astype(stages[qk_matmul_output_mode], q.dtype)]
     else:
         y = nn.attention(q, k, v, mask=visible, bias=bias, scale=scale)

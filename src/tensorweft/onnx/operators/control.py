@@ -12,6 +12,9 @@ from tensorweft import ops
 from tensorweft.errors import UnsupportedError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.node import topological
+from tensorweft.graph.shape_values import stays_symbolic
+from tensorweft.graph.sym import same
 from tensorweft.onnx import elements
 from tensorweft.onnx.graph import RANDOM_STATE, Closure, Value
 from tensorweft.onnx.layouts import flatten, unflatten
@@ -19,7 +22,9 @@ from tensorweft.onnx.operators.arguments import size
 from tensorweft.onnx.operators.random import for_iteration
 from tensorweft.onnx.ports import declared_shape
 from tensorweft.onnx.registry import operator
+from tensorweft.runtime.tracing import current_tracer
 from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.tensor.host import read_sizes
 from tensorweft.transforms import control
 from tensorweft.transforms.routine import Bundle
 
@@ -28,8 +33,24 @@ def _values(tensors: Sequence[Tensor], layout: Any) -> list[Any]:
     return unflatten(map(node_of, tensors), layout, elements.typed)
 
 
+def _read_switch(condition: Tensor) -> None:
+    """Where one fed integer or flag decides `condition`, read it, so that the branch becomes part of the trace.
+
+    The other outcome then gets a trace of its own. That is free only before the first host step, when nothing has run.
+    """
+    tracer = current_tracer()
+    if tracer is None or tracer.steps:
+        return
+    steps = topological([node_of(condition)], lambda node: node.dtype.kind not in "biu")
+    if all(same(step.size, 1) and (step.kind == "leaf" or stays_symbolic(step)) for step in steps):
+        fed = [step for step in steps if step.op == "input"]
+        if len(fed) == 1 and fed[0].dtype.kind in "biu":
+            read_sizes(Tensor(fed[0]))
+
+
 @operator("If")
 def if_(condition: Tensor, *, then_branch: Closure, else_branch: Closure) -> tuple[Value, ...]:
+    _read_switch(condition)
     operands, layout = flatten([*then_branch.captured, *else_branch.captured])
 
     def body(branch: Closure, own: slice) -> Callable[[list[Tensor]], Bundle]:

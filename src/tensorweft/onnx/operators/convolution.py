@@ -3,50 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorweft import ops
 from tensorweft.graph.movement import dilated, window_counts
 from tensorweft.onnx.operators.arguments import channels_first, channels_last, integers, one_type, sizes
+from tensorweft.onnx.operators.window import Ints, Window
 from tensorweft.onnx.registry import operator
 from tensorweft.ops import nn
-from tensorweft.ops.nn.geometry import Padding
 from tensorweft.tensor.core import Tensor
-
-Ints = Sequence[int]
 
 
 def _window_first(w: Tensor) -> Tensor:
     return ops.permute_dims(w, (*range(2, w.ndim), 1, 0))
-
-
-class Window(NamedTuple):
-    """The attributes that say how a window slides."""
-
-    auto_pad: str = "NOTSET"
-    dilations: Ints = ()
-    kernel_shape: Ints = ()
-    pads: Ints = ()
-    strides: Ints = ()
-
-    def sliding(self) -> dict[str, Any]:
-        """As arguments for `tw.nn`."""
-        rank = len(self.pads) // 2
-        widths: Padding = list(zip(self.pads[:rank], self.pads[rank:], strict=True)) or 0
-        if self.auto_pad not in ("NOTSET", ""):
-            widths = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}[self.auto_pad]
-        return {"stride": self.strides or 1, "padding": widths, "dilation": self.dilations or 1}
-
-    def stride(self, axis: int) -> int:
-        return self.strides[axis] if self.strides else 1
-
-    def dilation(self, axis: int) -> int:
-        return self.dilations[axis] if self.dilations else 1
-
-    def padding(self, axis: int) -> Ints:
-        """The explicit widths before and after an axis."""
-        return self.pads[axis :: len(self.pads) // 2] if self.pads else (0, 0)
 
 
 @operator("Conv", attributes_of=Window)

@@ -12,9 +12,8 @@ from tensorweft.graph import dtypes
 from tensorweft.graph.constant import scalar_value
 from tensorweft.graph.node import Node
 from tensorweft.graph.sym import Dim, product
-from tensorweft.onnx.operators.arguments import along, narrow, positions, sizes, widened
-from tensorweft.onnx.operators.attention import merge_heads, rotated, split_heads
-from tensorweft.onnx.operators.microsoft import plus
+from tensorweft.onnx.operators.arguments import along, narrow, positions, sizes
+from tensorweft.onnx.operators.attention import merge_heads, rotated, spelled_out_attention, split_heads
 from tensorweft.onnx.operators.shapes import pieces
 from tensorweft.onnx.registry import MICROSOFT, operator
 from tensorweft.ops import nn
@@ -49,20 +48,6 @@ def _written(past: Tensor, new: Tensor, start: Tensor, length: Dim) -> Tensor:
     fresh = ops.take_along_axis(new, ops.clip(place, 0, new.shape[2] - 1), axis=2)
     kept = ops.pad(past, [(0, 0), (0, 0), (0, length - past.shape[2]), (0, 0)])
     return ops.where(place < 0, kept, ops.where(place < new.shape[2], fresh, 0))
-
-
-def _spelled_out(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, scale: float, softcap: float, sinks: Tensor | None
-) -> Tensor:
-    """Attention with capped scores, or with a further score for each head that belongs to no value."""
-    batch, heads, queries, depth = q.shape
-    grouped = ops.reshape(widened(q), (batch, k.shape[1], heads // k.shape[1] * queries, depth))
-    scores = ops.reshape(grouped @ widened(k).mT * scale, (batch, heads, queries, k.shape[2]))
-    scores = (ops.tanh(scores / softcap) * softcap if softcap > 0 else scores) + widened(bias)
-    if sinks is not None:
-        scores = ops.concat([scores, ops.broadcast_to(along(widened(sinks), 1, 4), (batch, heads, queries, 1))], axis=3)
-    weights = ops.reshape(narrow(nn.softmax(scores), 3, 0, k.shape[2]), (*grouped.shape[:3], k.shape[2]))
-    return ops.astype(ops.reshape(weights @ widened(v), (batch, heads, queries, v.shape[3])), q.dtype)
 
 
 @operator("GroupQueryAttention", domain=MICROSOFT)
@@ -147,7 +132,5 @@ def group_query_attention(
     if sinks is None and smooth_softmax == 1:
         sinks = ops.zeros((), dtype=q.dtype)
     if softcap > 0 or sinks is not None:
-        bias = plus(ops.zeros((), dtype=q.dtype), bias)
-        bias = bias if visible is None else ops.where(visible, bias, -math.inf)
-        return merge_heads(_spelled_out(q, keys, values, bias, scale, softcap, sinks)), k, v
+        return merge_heads(spelled_out_attention(q, keys, values, visible, bias, scale, softcap, sinks)[0]), k, v
     return merge_heads(nn.attention(q, keys, values, mask=visible, bias=bias, scale=scale)), k, v

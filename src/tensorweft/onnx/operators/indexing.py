@@ -65,11 +65,12 @@ def pad(
     low: list[Dim] = [0] * x.ndim
     high = low.copy()
     for axis, before, after in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
-        size, start = x.shape[axis], min(max(-before, 0), x.shape[axis])
+        # With the zero first, `max` and `min` guard on a width being negative, and not on its being zero.
+        size, start = x.shape[axis], min(max(0, -before), x.shape[axis])
         length = before + size + after
         if length < 0:
             raise ShapeError(f"cannot pad shape {x.shape} by {widths}")
-        kept = max(size + min(after, 0) - start, 0)
+        kept = max(size + min(0, after) - start, 0)
         low[axis] = min(max(before, 0), length)
         high[axis] = length - low[axis] - kept
         x = narrow(x, axis, start, kept)

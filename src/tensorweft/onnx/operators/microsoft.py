@@ -1,4 +1,4 @@
-"""The fused operators that onnxruntime's optimiser writes into encoders and convolutional networks."""
+"""The fused layers that onnxruntime's optimiser writes, but for attention."""
 
 from __future__ import annotations
 
@@ -8,24 +8,17 @@ from typing import Any
 from tensorweft import ops
 from tensorweft.errors import UnsupportedError
 from tensorweft.graph import dtypes
-from tensorweft.graph.sym import Dim
 from tensorweft.onnx import registry
-from tensorweft.onnx.operators.arguments import along, channels_first, channels_last
-from tensorweft.onnx.operators.attention import merge_heads, split_heads
+from tensorweft.onnx.operators.arguments import channels_first, channels_last, plus
 from tensorweft.onnx.operators.convolution import conv
 from tensorweft.onnx.operators.linear import gemm
-from tensorweft.onnx.operators.normalization import layer_normalization
+from tensorweft.onnx.operators.normalization import layer_normalization, rms_normalization
 from tensorweft.onnx.operators.shapes import pieces
 from tensorweft.onnx.registry import MICROSOFT, operator
 from tensorweft.ops import nn
 from tensorweft.tensor.core import Tensor
 
 _PARAMETER_NAMES = {"Clip": ("min", "max"), "Selu": ("alpha", "gamma")}
-
-
-def plus(x: Tensor, *terms: Tensor | None) -> Tensor:
-    """`x` and those of `terms` that are given."""
-    return sum((term for term in terms if term is not None), x)
 
 
 operator("Gelu", domain=MICROSOFT)(lambda x: nn.gelu(x))
@@ -114,6 +107,15 @@ def skip_layer_normalization(
     return nn.layer_norm(total, gain, shift, epsilon=epsilon), mean, inverse_deviation, total
 
 
+@operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def skip_rms_normalization(
+    x: Tensor, skip: Tensor, gain: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+) -> tuple[Tensor, ...]:
+    total = plus(x, bias, skip)
+    y, inverse_deviation = rms_normalization(total, gain, epsilon=epsilon, outputs=2)
+    return y, ops.zeros_like(inverse_deviation), inverse_deviation, total
+
+
 @operator("EmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_normalization(
     ids: Tensor,
@@ -160,55 +162,3 @@ def skip_group_norm(
 ) -> tuple[Tensor, Tensor]:
     total = plus(x, bias, skip[:, None, None] if skip.ndim == 2 else skip)
     return group_norm(total, gain, shift, **settings), total
-
-
-def key_mask(mask: Tensor, batch: Dim, queries: Dim, keys: Dim) -> Tensor:
-    """Which keys are visible, from any of the forms that onnxruntime's attention operators take."""
-    if mask.ndim > 1:
-        mask = mask[:, :, keys - queries : keys, :keys] if mask.ndim == 4 else mask
-        return ops.expand_dims(mask, axis=tuple(range(1, 5 - mask.ndim))) > 0
-    position = ops.arange(keys, dtype=dtypes.int32)
-    visible = position < along(mask[:batch], 0, 4)
-    return visible & (position >= along(mask[batch:], 0, 4)) if mask.size == 2 * batch else visible
-
-
-def self_attention(
-    packed: Tensor,
-    mask: Tensor | None,
-    past: Tensor | None,
-    bias: Tensor | None = None,
-    *,
-    num_heads: int,
-    mask_filter_value: float = -10000.0,
-    qkv_hidden_sizes: Sequence[int] = (),
-    scale: float = 0.0,
-    unidirectional: int = 0,
-    do_rotary: int = 0,
-    past_present_share_buffer: int = 0,
-    rotary_embedding_dim: int = 0,
-) -> tuple[Tensor, Tensor | None]:
-    """Attention among projections that lie side by side in `packed`, and the keys and values for the next step."""
-    if do_rotary or past_present_share_buffer:
-        raise UnsupportedError("do_rotary and past_present_share_buffer are not supported")
-    q, k, v = (split_heads(x, num_heads) for x in pieces(packed, qkv_hidden_sizes or [packed.shape[-1] // 3] * 3, -1))
-    if past is not None:
-        k, v = ops.concat([past[0], k], axis=2), ops.concat([past[1], v], axis=2)
-    if mask is not None:
-        hidden = ops.asarray(max(mask_filter_value, ops.finfo(q.dtype).min), dtype=q.dtype)
-        bias = plus(ops.where(key_mask(mask, q.shape[0], q.shape[2], k.shape[2]), 0, hidden), bias)
-    y = nn.attention(q, k, v, bias=bias, causal=bool(unidirectional), scale=scale or None)
-    return merge_heads(y), ops.stack([k, v]) if k.shape == v.shape else None
-
-
-@operator("Attention", domain=MICROSOFT, attributes_of=self_attention)
-def attention(
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    mask: Tensor | None = None,
-    past: Tensor | None = None,
-    attention_bias: Tensor | None = None,
-    past_length: Tensor | None = None,
-    **settings: Any,
-) -> tuple[Tensor, Tensor | None]:
-    return self_attention(plus(x @ weights, bias), mask, past, attention_bias, **settings)

@@ -8,12 +8,15 @@ from typing import Any
 from tensorweft import ops
 from tensorweft.graph import dtypes
 from tensorweft.onnx import elements
-from tensorweft.onnx.operators.microsoft import plus, self_attention
-from tensorweft.onnx.operators.pooling import average_pool
+from tensorweft.onnx.operators.arguments import plus
+from tensorweft.onnx.operators.microsoft import embed_layer_normalization
+from tensorweft.onnx.operators.microsoft_attention import self_attention
+from tensorweft.onnx.operators.pooling import average_pool, global_average_pool, max_pool
 from tensorweft.onnx.operators.quantization import (
     dequantize_linear,
     dynamic_quantize_linear,
     matmul_integer,
+    qlinear_conv,
     quantize_linear,
     requantized,
 )
@@ -24,6 +27,12 @@ from tensorweft.tensor.core import Tensor
 
 def _quantized_like(like: Tensor, y: Tensor, scale: Tensor, zero_point: Tensor | None) -> Tensor:
     return quantize_linear(y, scale, zero_point, output_dtype=elements.element_of(like))
+
+
+def _in_layout(channels_last: int, function: Callable[..., Any], x: Tensor, *others: Any, **settings: Any) -> Tensor:
+    """`function`, which takes and gives its channels first, for an `x` that may have them last."""
+    y: Tensor = function(ops.moveaxis(x, -1, 1) if channels_last else x, *others, **settings)
+    return ops.moveaxis(y, 1, -1) if channels_last else y
 
 
 def _register_unary(name: str, function: Callable[..., Tensor]) -> None:
@@ -38,12 +47,7 @@ def _register_unary(name: str, function: Callable[..., Tensor]) -> None:
         channels_last: int = 0,
         **settings: Any,
     ) -> Tensor:
-        real = dequantize_linear(x, x_scale, x_zero_point)
-        y = (
-            ops.moveaxis(function(ops.moveaxis(real, -1, 1), **settings), 1, -1)
-            if channels_last
-            else function(real, **settings)
-        )
+        y = _in_layout(channels_last, function, dequantize_linear(x, x_scale, x_zero_point), **settings)
         return _quantized_like(x, y, scale, zero_point)
 
 
@@ -66,9 +70,26 @@ def _register_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) ->
 _register_unary("Sigmoid", nn.sigmoid)
 _register_unary("LeakyRelu", lambda x, *, alpha=0.01: nn.leaky_relu(x, alpha))
 _register_unary("AveragePool", average_pool)
-_register_unary("GlobalAveragePool", lambda x: ops.mean(x, axis=tuple(range(2, x.ndim)), keepdims=True))
+_register_unary("GlobalAveragePool", global_average_pool)
 _register_binary("Add", ops.add)
 _register_binary("Mul", ops.multiply)
+
+
+@operator("QLinearConv", domain=MICROSOFT, attributes_of=qlinear_conv)
+def qlinear_conv_in_layout(x: Tensor, *others: Tensor | None, channels_last: int = 0, **geometry: Any) -> Tensor:
+    return _in_layout(channels_last, qlinear_conv, x, *others, **geometry)
+
+
+@operator("NhwcMaxPool", domain=MICROSOFT, attributes_of=max_pool)
+def nhwc_max_pool(x: Tensor, **settings: Any) -> Tensor:
+    return _in_layout(True, max_pool, x, **settings)
+
+
+@operator("QLinearWhere", domain=MICROSOFT)
+def qlinear_where(condition: Tensor, *operands: Tensor) -> Tensor:
+    """Two triples of values, scale and zero point, and then the result's scale and zero point."""
+    chosen, other = dequantize_linear(*operands[:3]), dequantize_linear(*operands[3:6])
+    return quantize_linear(ops.where(condition, chosen, other), *operands[6:])
 
 
 @operator("QLinearSoftmax", domain=MICROSOFT)
@@ -153,3 +174,13 @@ def qattention(
 ) -> tuple[Tensor, Tensor | None]:
     packed = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero_point, weight_zero_point, bias)
     return self_attention(packed, mask, past, **settings)
+
+
+@operator("QEmbedLayerNormalization", domain=MICROSOFT, attributes_of=embed_layer_normalization)
+def quantized_embed_layer_normalization(
+    ids: Tensor, segment_ids: Tensor | None, *operands: Any, **settings: Any
+) -> tuple[Tensor, ...]:
+    """The three tables, the gain and the shift come before the mask; their scales and their zero points follow it."""
+    triples = zip(operands[:5], operands[6:11], operands[11:], strict=True)
+    real: list[Any] = [None if values is None else dequantize_linear(values, *rest) for values, *rest in triples]
+    return embed_layer_normalization(ids, segment_ids, *real, *operands[5:6], **settings)

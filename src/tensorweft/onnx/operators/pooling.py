@@ -9,7 +9,7 @@ from tensorweft.graph import dtypes
 from tensorweft.graph.node import apply
 from tensorweft.graph.sym import MAX_SIZE, product
 from tensorweft.onnx.operators.arguments import channels_first, channels_last, sizes, widened
-from tensorweft.onnx.operators.convolution import Ints, Window
+from tensorweft.onnx.operators.window import Ints, Window
 from tensorweft.onnx.registry import operator
 from tensorweft.ops import nn
 from tensorweft.ops.nn.pooling import pool_geometry
@@ -82,5 +82,9 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     return ops.astype(ops.sum(abs(widened(x)) ** p, axis=_space(x), keepdims=True) ** (1 / p), x.dtype)
 
 
-operator("GlobalAveragePool")(lambda x: ops.mean(x, axis=_space(x), keepdims=True))
+@operator("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return ops.mean(x, axis=_space(x), keepdims=True)
+
+
 operator("GlobalMaxPool")(lambda x: ops.max(x, axis=_space(x), keepdims=True))

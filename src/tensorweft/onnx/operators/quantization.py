@@ -9,9 +9,9 @@ from onnx import TensorProto
 from tensorweft import ops
 from tensorweft.graph import dtypes
 from tensorweft.graph.sym import ceil_div
-from tensorweft.onnx import elements, narrow
-from tensorweft.onnx.operators.arguments import along, scalar
-from tensorweft.onnx.operators.arguments import narrow as narrowed
+from tensorweft.onnx import elements
+from tensorweft.onnx.narrow import integer_range
+from tensorweft.onnx.operators.arguments import along, narrow, scalar
 from tensorweft.onnx.operators.casting import cast
 from tensorweft.onnx.operators.convolution import conv
 from tensorweft.onnx.registry import MICROSOFT, operator
@@ -41,13 +41,13 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
     if not block_size:
         return along(parameter, axis, x.ndim)
     size = x.shape[as_axis(axis, x.ndim)]
-    blocks = narrowed(parameter, axis, 0, ceil_div(size, block_size))
-    return narrowed(ops.repeat(blocks, block_size, axis=axis), axis, 0, size)
+    blocks = narrow(parameter, axis, 0, ceil_div(size, block_size))
+    return narrow(ops.repeat(blocks, block_size, axis=axis), axis, 0, size)
 
 
 def _saturated(steps: Tensor, zero_point: Tensor | None, element: int) -> Tensor:
     whole = ops.round(steps) if zero_point is None else ops.round(steps) + ops.astype(zero_point, steps.dtype)
-    clipped = ops.clip(whole, *map(float, narrow.integer_range(element)))
+    clipped = ops.clip(whole, *map(float, integer_range(element)))
     return elements.typed(node_of(ops.astype(clipped, elements.carrier(element))), element)
 
 

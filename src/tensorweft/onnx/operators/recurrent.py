@@ -14,12 +14,17 @@ from tensorweft import ops
 from tensorweft.errors import UnsupportedError
 from tensorweft.graph import dtypes
 from tensorweft.onnx import registry
+from tensorweft.onnx.operators.arguments import positions
+from tensorweft.onnx.operators.quantization import centred
 from tensorweft.onnx.operators.shapes import pieces
-from tensorweft.onnx.registry import operator
+from tensorweft.onnx.registry import MICROSOFT, operator
 from tensorweft.tensor.core import Tensor
-from tensorweft.transforms.recurrence import Cell, recur
+from tensorweft.transforms.recurrence import recur
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
+# (the input's share of the gates, the state, the weights) to the next state. A state is `[parts, direction, batch,
+# hidden]`, and its first part is the output.
+Cell: TypeAlias = Callable[[Tensor, Tensor, Sequence[Tensor]], Tensor]
 
 _ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Elu", "Softsign", "Softplus")
 _OWN_ACTIVATIONS: dict[str, registry.Implementation] = {
@@ -44,7 +49,7 @@ class _Settings(NamedTuple):
         return {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[self.direction]
 
     def functions(self, *defaults: str) -> list[Activation]:
-        """The activations, each for tensors whose first axis is the direction."""
+        """The activations, each for tensors of shape `[..., direction, batch, hidden]`."""
         known = {name.lower(): registry.OPERATORS["", name][0].function for name in _ACTIVATIONS} | _OWN_ACTIVATIONS
         supplies = {"alpha": list(self.activation_alpha), "beta": list(self.activation_beta)}
         chosen = []
@@ -57,7 +62,9 @@ class _Settings(NamedTuple):
         def activation(each: list[tuple[registry.Implementation, dict[str, float]]]) -> Activation:
             if each[0] == each[-1]:
                 return lambda x: each[0][0](x, **each[0][1])
-            return lambda x: ops.stack([function(x[at], **given) for at, (function, given) in enumerate(each)])
+            return lambda x: ops.stack(
+                [function(x[..., at, :, :], **given) for at, (function, given) in enumerate(each)], axis=-3
+            )
 
         return [activation(chosen[at :: len(defaults)]) for at in range(len(defaults))]
 
@@ -97,17 +104,18 @@ def _run(
     x = time_first(x)
     length, batch, directions = *x.shape[:2], w.shape[0]
     shape = (directions, batch, weights[0].shape[1])
-    states: Sequence[Tensor] = [ops.zeros(shape, dtype=x.dtype) if h is None else time_first(h) for h in initial]
+    state = ops.stack([ops.zeros(shape, dtype=x.dtype) if h is None else time_first(h) for h in initial])
     projected = ops.reshape(x @ ops.reshape(w, (-1, w.shape[2])).mT, (length, batch, directions, w.shape[1]))
     inputs = settings.in_step_order(ops.moveaxis(projected, 2, 1) + bias)
     unfinished = ops.ones((length, directions, 1, 1), dtype=dtypes.bool_)
     if lengths is not None:
         unfinished = unfinished & (ops.arange(length, dtype=dtypes.int32)[:, None, None, None] < lengths[:, None])
-    y, states = recur(cell, inputs, None if lengths is None else settings.in_step_order(unfinished), states, weights)
-    y = settings.in_step_order(y)
+    active = None if lengths is None else settings.in_step_order(unfinished)
+    history, [state] = recur(lambda gates, given, own: [cell(gates, given[0], own)], inputs, active, [state], weights)
+    y = settings.in_step_order(history[:, 0])
     if lengths is not None:
-        y, states = ops.where(unfinished, y, 0), [ops.where(lengths[:, None] > 0, state, 0) for state in states]
-    return ops.moveaxis(y, 2, 0) if settings.layout else y, *map(time_first, states)
+        y, state = ops.where(unfinished, y, 0), ops.where(lengths[:, None] > 0, state, 0)
+    return ops.moveaxis(y, 2, 0) if settings.layout else y, *map(time_first, ops.unstack(state))
 
 
 @operator("RNN", attributes_of=_Settings)
@@ -123,8 +131,8 @@ def rnn(
     settings = _Settings(**shared)
     [f] = settings.functions("Tanh")
 
-    def cell(gates: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
-        return [f(settings.clipped(gates + states[0] @ weights[0]))]
+    def cell(gates: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        return f(settings.clipped(gates + state[0] @ weights[0]))[None]
 
     return _run(cell, settings, x, w, ops.add(*_biases(b, w)), lengths, [initial_h], [r.mT])
 
@@ -144,12 +152,12 @@ def gru(
     settings = _Settings(**shared)
     f, g = settings.functions("Sigmoid", "Tanh")
 
-    def cell(gates: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
-        [h], (matrix, bias), given = states, weights, _gates(gates, 3)
+    def cell(gates: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        h, (matrix, bias), given = state[0], weights, _gates(gates, 3)
         recurred = _gates(h @ matrix + bias, 3)
         update, reset = (f(settings.clipped(given[at] + recurred[at])) for at in range(2))
         memory = reset * recurred[2] if linear_before_reset else (reset * h) @ _gates(matrix, 3)[2] + _gates(bias, 3)[2]
-        return [(1 - update) * g(settings.clipped(given[2] + memory)) + update * h]
+        return ((1 - update) * g(settings.clipped(given[2] + memory)) + update * h)[None]
 
     input_bias, state_bias = _biases(b, w)
     return _run(cell, settings, x, w, input_bias, lengths, [initial_h], [r.mT, state_bias])
@@ -172,16 +180,30 @@ def lstm(
     settings = _Settings(**shared)
     f, g, squash = settings.functions("Sigmoid", "Tanh", "Tanh")
 
-    def cell(gates: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
-        (h, c), (matrix, *peeps) = states, weights
-        sums = _gates(gates + h @ matrix, 4)
+    def cell(gates: Tensor, state: Tensor, weights: Sequence[Tensor]) -> Tensor:
+        matrix, *peeps = weights
+        sums, is_output = _gates(gates + state[0] @ matrix, 4), positions(state.shape, 0) == 0
+        # Both parts of the state work out the new `c` for themselves, so that one kernel writes them.
+        c = ops.where(is_output, ops.flip(state, axis=0), state)
 
         def gate(at: int, seen: Tensor) -> Tensor:
             return f(settings.clipped(sums[at] + peeps[at] * seen if peeps else sums[at]))
 
         admit = gate(0, c)
         c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(settings.clipped(sums[3]))
-        return [gate(1, c) * squash(c), c]
+        return ops.where(is_output, gate(1, c) * squash(c), c)
 
     weights = [r.mT, *([] if peepholes is None else _gates(peepholes[:, None], 3))]
     return _run(cell, settings, x, w, ops.add(*_biases(b, w)), lengths, [initial_h, initial_c], weights)
+
+
+@operator("DynamicQuantizeLSTM", domain=MICROSOFT, attributes_of=lstm)
+def quantized_lstm(x: Tensor, w: Tensor, r: Tensor, *others: Tensor | None, **settings: Any) -> tuple[Tensor, ...]:
+    """Only the weights are quantised. Rounding each state to bytes, as onnxruntime does, would double the work."""
+    *shared, w_scale, w_zero_point, r_scale, r_zero_point = others
+
+    def real(weights: Tensor, *parameters: Any) -> Tensor:
+        scale, zero_point = (ops.reshape(values, (weights.shape[0], 1, -1)) for values in parameters)
+        return (ops.astype(centred(weights, zero_point), x.dtype) * scale).mT
+
+    return lstm(x, real(w, w_scale, w_zero_point), real(r, r_scale, r_zero_point), *shared, **settings)

@@ -4,30 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
-
-import numpy as np
 
 from tensorweft.errors import ArgumentError
 from tensorweft.graph.sym import Dim
 from tensorweft.onnx.operators import arguments
 from tensorweft.onnx.operators.arguments import axes_of, numbers
 from tensorweft.onnx.registry import operator
+from tensorweft.onnx.size_arithmetic import meant_fraction, scaled_size
 from tensorweft.ops.image.interpolation import Axis, Interpolation
 from tensorweft.tensor.core import Tensor
-
-_SIMPLE_DENOMINATOR = 4096
 
 
 def _scaled(size: Dim, scale: float) -> Axis:
     if not 0 < scale < math.inf:
         raise ArgumentError(f"a scale must be positive, not {scale}")
-    ratio = Fraction(scale).limit_denominator(_SIMPLE_DENOMINATOR)
-    if ratio == scale:
-        return Axis(size, size * ratio.numerator // ratio.denominator, *ratio.as_integer_ratio())
-    # The length is a float32 product in onnxruntime, which no symbolic size can follow.
-    length = int(np.float32(scale) * np.float32(int(size)))
-    return Axis(size, length, *(ratio if np.float32(ratio) == scale else Fraction(scale)).as_integer_ratio())
+    return Axis(size, scaled_size(size, scale), *meant_fraction(scale).as_integer_ratio())
 
 
 def _sized(sizes: Sequence[Dim], lengths: Sequence[Dim], policy: str) -> list[Axis]:

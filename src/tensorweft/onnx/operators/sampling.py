@@ -21,7 +21,7 @@ from tensorweft.onnx.operators.arguments import (
     sizes,
     widened,
 )
-from tensorweft.onnx.operators.convolution import Ints, Window
+from tensorweft.onnx.operators.window import Ints, Window
 from tensorweft.onnx.registry import MICROSOFT, operator
 from tensorweft.ops.image.interpolation import cubic_weight
 from tensorweft.tensor.core import Tensor

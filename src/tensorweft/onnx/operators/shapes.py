@@ -92,7 +92,7 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
 
 
 def pieces(x: Tensor, lengths: Sequence[Dim], axis: int) -> list[Tensor]:
-    if sum(lengths) != x.shape[axis]:
+    if sum(lengths) != x.shape[as_axis(axis, x.ndim)]:
         raise ShapeError(f"cannot split axis {axis} of shape {x.shape} into the lengths {list(lengths)}")
     return [
         narrow(x, axis, end - length, length)

@@ -1,4 +1,4 @@
-"""Fourier transforms. The window operators come from their ONNX functions."""
+"""Fourier transforms and their phase. The window operators come from their ONNX functions."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from tensorweft import ops
-from tensorweft.graph.node import apply
+from tensorweft.graph.node import Node, apply, topological
 from tensorweft.graph.sym import Dim
 from tensorweft.onnx.operators.arguments import integers, narrow, numbers, size, widened
 from tensorweft.onnx.operators.casting import cast
@@ -14,6 +14,7 @@ from tensorweft.onnx.registry import operator
 from tensorweft.ops import fft
 from tensorweft.ops.arguments import as_axis
 from tensorweft.tensor.core import Tensor, node_of
+from tensorweft.tensor.elementwise import operate
 
 
 def _transformed(x: Tensor, length: Dim | None, axis: int, inverse: bool, onesided: bool) -> Tensor:
@@ -50,6 +51,24 @@ def stft(
     width = size(length) if length is not None else signal.shape[1] if window is None else window.shape[0]
     frames = Tensor(apply("windows", node_of(signal), window=(width,), strides=tuple(integers(step)), dilations=(1,)))
     return _transformed(frames if window is None else frames * window[:, None], None, 2, False, bool(onesided))
+
+
+def _is_from_spectrum(node: Node) -> bool:
+    steps = topological([node], lambda step: step.kind != "view" and step.op not in ("concat", "cast", "real", "imag"))
+    return any(step.op == "fft" for step in steps)
+
+
+@operator("Atan")
+def atan(x: Tensor) -> Tensor:
+    """Exporters write a spectrum's phase as `Atan(Div(imaginary, real))`, and lose that the phase of zero is zero.
+
+    Whether a silent bin is zero or rounding noise differs between devices, so NaN would strike by chance.
+    """
+    quotient = node_of(x)
+    if quotient.op == "div" and all(map(_is_from_spectrum, quotient.inputs)):
+        imaginary, real = map(Tensor, quotient.inputs)
+        x = ops.where((imaginary == 0) & (real == 0), 0, x)
+    return Tensor(operate("atan", node_of(x)))
 
 
 @operator("MelWeightMatrix")

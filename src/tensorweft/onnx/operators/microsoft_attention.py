@@ -1,26 +1,20 @@
-"""The fused operators of exported language models, but for grouped-query attention."""
+"""onnxruntime's own attention operators and rotary embedding. Grouped-query attention has its own file."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
 
 from tensorweft import ops
 from tensorweft.errors import UnsupportedError
 from tensorweft.graph import dtypes
+from tensorweft.graph.sym import Dim
+from tensorweft.onnx.operators.arguments import along, plus
 from tensorweft.onnx.operators.attention import merge_heads, rotary_embedding, split_heads
-from tensorweft.onnx.operators.microsoft import key_mask, plus
-from tensorweft.onnx.operators.normalization import rms_normalization
 from tensorweft.onnx.operators.shapes import pieces
 from tensorweft.onnx.registry import MICROSOFT, operator
 from tensorweft.ops import nn
 from tensorweft.tensor.core import Tensor
-
-
-@operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
-def skip_rms_normalization(
-    x: Tensor, skip: Tensor, gain: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
-) -> tuple[Tensor, ...]:
-    total = plus(x, bias, skip)
-    y, inverse_deviation = rms_normalization(total, gain, epsilon=epsilon, outputs=2)
-    return y, ops.zeros_like(inverse_deviation), inverse_deviation, total
 
 
 @operator("RotaryEmbedding", domain=MICROSOFT)
@@ -42,6 +36,66 @@ def rotary_embedding_by_position(
     heads = num_heads or int(x.shape[-1] // (2 * cos.shape[-1]))
     settings = {"interleaved": interleaved, "num_heads": heads, "rotary_embedding_dim": rotary_embedding_dim}
     return rotary_embedding(x, cos, sin, position_ids, **settings)
+
+
+def _visible_keys(mask: Tensor, batch: Dim, queries: Dim, keys: Dim) -> Tensor:
+    """Which keys are visible, from any of the forms that onnxruntime's attention operators take."""
+    if mask.ndim > 1:
+        mask = mask[:, :, keys - queries : keys, :keys] if mask.ndim == 4 else mask
+        return ops.expand_dims(mask, axis=tuple(range(1, 5 - mask.ndim))) > 0
+    position = ops.arange(keys, dtype=dtypes.int32)
+    visible = position < along(mask[:batch], 0, 4)
+    return visible & (position >= along(mask[batch:], 0, 4)) if mask.size == 2 * batch else visible
+
+
+def _attended(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None, filler: float, causal: int, scale: float
+) -> Tensor:
+    """A key that `mask` hides has `filler` added to its score."""
+    if mask is not None:
+        hidden = ops.asarray(max(filler, ops.finfo(q.dtype).min), dtype=q.dtype)
+        visible = _visible_keys(ops.astype(mask, dtypes.int32), q.shape[0], q.shape[2], k.shape[2])
+        bias = plus(ops.where(visible, 0, hidden), bias)
+    return merge_heads(nn.attention(q, k, v, bias=bias, causal=bool(causal), scale=scale or None))
+
+
+def self_attention(
+    packed: Tensor,
+    mask: Tensor | None,
+    past: Tensor | None,
+    bias: Tensor | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Sequence[int] = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> tuple[Tensor, Tensor | None]:
+    """Attention among projections that lie side by side in `packed`, and the keys and values for the next step."""
+    if do_rotary or past_present_share_buffer:
+        raise UnsupportedError("do_rotary and past_present_share_buffer are not supported")
+    q, k, v = (split_heads(x, num_heads) for x in pieces(packed, qkv_hidden_sizes or [packed.shape[-1] // 3] * 3, -1))
+    if past is not None:
+        k, v = ops.concat([past[0], k], axis=2), ops.concat([past[1], v], axis=2)
+    y = _attended(q, k, v, mask, bias, mask_filter_value, unidirectional, scale)
+    return y, ops.stack([k, v]) if k.shape == v.shape else None
+
+
+@operator("Attention", domain=MICROSOFT, attributes_of=self_attention)
+def attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    past: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    past_length: Tensor | None = None,
+    **settings: Any,
+) -> tuple[Tensor, Tensor | None]:
+    return self_attention(plus(x @ weights, bias), mask, past, attention_bias, **settings)
 
 
 def _projections(
@@ -87,9 +141,4 @@ def multi_head_attention(
     q, k, v = _projections(query, key, value, bias, num_heads)
     if past_key is not None and past_value is not None:
         k, v = ops.concat([past_key, k], axis=2), ops.concat([past_value, v], axis=2)
-    if mask is not None:
-        hidden = ops.asarray(max(mask_filter_value, ops.finfo(q.dtype).min), dtype=q.dtype)
-        visible = key_mask(ops.astype(mask, dtypes.int32), q.shape[0], q.shape[2], k.shape[2])
-        attention_bias = plus(ops.where(visible, 0, hidden), attention_bias)
-    y = nn.attention(q, k, v, bias=attention_bias, causal=bool(unidirectional), scale=scale or None)
-    return merge_heads(y), k, v
+    return _attended(q, k, v, mask, attention_bias, mask_filter_value, unidirectional, scale), k, v

@@ -1,0 +1,45 @@
+"""Size arithmetic as exporters write it must not cost a trace for each size."""
+
+import numpy as np
+import pytest
+from onnx_models.building import agree, ints, model, normal
+
+
+def test_sizes_scaled_in_floating_point_need_no_new_trace():
+    text = """(float[n] x) => (y, z) {
+        size = Shape(x)  real = Cast<to=1>(size)  third = Div(real, three)  up = Ceil(third)  end = Cast<to=7>(up)
+        y = Slice(x, first, end)  scaled = Mul(real, factor)  limit = Squeeze(scaled)  z = Range(zero, limit, one) }"""
+    numbers = {name: np.float32(value) for name, value in {"three": 3, "factor": 1.5, "zero": 0, "one": 1}.items()}
+    assert agree(model(text, first=ints(0), **numbers), *({"x": normal(n)} for n in range(5, 9))) == 1
+
+
+def test_sizes_converted_to_float16_are_followed_while_they_are_exact():
+    text = """(float[n] x) => (y) {
+        size = Shape(x)  half = Cast<to=10>(size)  end = Cast<to=7>(half)  y = Slice(x, first, end) }"""
+    built = model(text, first=ints(0))
+    assert agree(built, *({"x": normal(n)} for n in (5, 6, 7, 2048))) == 1
+    agree(built, *({"x": normal(n)} for n in (5, 2049, 2053)))
+
+
+def test_padding_that_is_zero_at_some_sizes_needs_no_new_trace():
+    text = """(float[n] x) => (y) {
+        size = Shape(x)  odd = Mod(size, two)  pads = Concat<axis=0>(odd, odd)  y = Pad(x, pads) }"""
+    assert agree(model(text, two=ints(2)), *({"x": normal(n)} for n in range(5, 9))) == 1
+
+
+def resized(scale):
+    return model(
+        '(float[1, n] x) => (y) { y = Resize<mode="linear">(x, "", scales) }', scales=np.array([1, scale], np.float32)
+    )
+
+
+@pytest.mark.parametrize("scale", [1 / 300, 1 / 3, 0.1, 1.2])
+def test_a_scale_that_is_no_binary_fraction_needs_no_new_trace(scale):
+    assert agree(resized(scale), *({"x": normal(1, n)} for n in (600, 900, 1000, 1200)), tolerance=1e-3) == 1
+
+
+def test_a_scaled_size_keeps_the_rounding_of_float32():
+    """41 times the float32 nearest to 1/41 falls short of one, and so do some multiples."""
+    lengths = [n for multiple in range(2, 9) for n in (41 * multiple + 1, 41 * multiple)]
+    assert any(int(np.float32(1 / 41) * np.float32(n)) != n // 41 for n in lengths)
+    agree(resized(1 / 41), *({"x": normal(1, n)} for n in lengths), tolerance=1e-3)
