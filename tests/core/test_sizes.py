@@ -63,3 +63,56 @@ def test_equal_sizes_are_unified():
 def test_a_size_outside_its_trace_is_an_error():
     with pytest.raises(tw.Error, match="outside the trace"):
         int(sym.variable("n"))
+
+
+def in_shader(value, variables):
+    """As `Body.index` computes it: in 32-bit words, which are read as signed before a division that may be."""
+
+    def of_atom(atom):
+        if atom.name:
+            return variables[atom.name]
+        if not atom.is_index:
+            return sym.substitute(atom.numerator, variables) // sym.substitute(atom.divisor, variables)
+        word = in_shader(atom.numerator, variables)
+        signed = word - 2**32 * (word >= 2**31 and not sym.surely_nonnegative(atom.numerator))
+        return signed // in_shader(atom.divisor, variables)
+
+    return sum(c * sym.product(map(of_atom, monomial)) for monomial, c in sym.terms_of(value).items()) % 2**32
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("seed", range(10))
+def test_indices_through_views_of_huge_tensors_fit_32_bits(seed, symbolic):
+    rng = random.Random(seed)
+    for _ in range(25):
+        numbers = [rng.choice([2, 3, 4, 7, 16, 32, 61, 64]) for _ in range(5)]
+        values = {"a": numbers[0], "b": numbers[1]}
+        factors = [sym.variable("a"), sym.variable("b") * 1, *numbers[2:]] if symbolic else numbers
+
+        def some_shape(factors=factors):
+            shape = [1] * rng.randint(2, 4)
+            for factor in factors:
+                shape[rng.randrange(len(shape))] *= factor
+            return tuple(shape)
+
+        shape, points = some_shape(), [rng.randrange(sym.product(numbers)) for _ in range(4)]
+        flat, exact = sym.index_variable("flat", sym.product(shape)), points
+        for _ in range(3):
+            order, flipped = rng.sample(range(len(shape)), len(shape)), rng.randrange(3 * len(shape))
+
+            def moved(flat, sizes, order=order, flipped=flipped):
+                index = [sizes[at] - 1 - x if at == flipped else x for at, x in enumerate(unravel(flat, sizes))]
+                return ravel([index[at] for at in order], [sizes[at] for at in order])
+
+            flat, exact = moved(flat, shape), [moved(x, [sym.substitute(n, values) for n in shape]) for x in exact]
+            shape = some_shape()
+            for point, expected in zip(points, exact, strict=True):
+                variables = values | {"flat": point}
+                assert [in_shader(flat, variables), in_shader(flat // 4, variables)] == [expected, expected // 4]
+
+
+def test_a_flattened_image_is_found_again_without_more_divisions():
+    batch, area = sym.variable("batch"), 192 * 192
+    b, pixel, channel = unravel(sym.index_variable("item", batch * area * 64), (batch, area, 64))
+    grouped = reshaped((b, channel, pixel), (batch, 64, area), (batch, 32, 2 * area))
+    assert sym.same_shape(reshaped(grouped, (batch, 32, 2 * area), (batch, 64, area)), (b, channel, pixel))

@@ -250,7 +250,7 @@ def substitute(value: Dim, values: Mapping[str, Dim]) -> Dim:
     def replaced(atom: Atom) -> Dim:
         if not atom.name:
             return substitute(atom.numerator, values) // substitute(atom.divisor, values)
-        return values[atom.name] if atom.name in values else Sym({(atom,): 1})
+        return values[atom.name] if atom.name in values else _of(atom)
 
     return sum(product(map(replaced, monomial)) * coefficient for monomial, coefficient in value.terms.items())
 
@@ -271,7 +271,7 @@ def _of_atom(key: str, **fields: Any) -> Sym:
         for name, value in fields.items():
             setattr(atom, name, value)
         atom = _atoms.setdefault(key, atom)
-    return Sym({(atom,): 1})
+    return _of(atom)
 
 
 @_memoised
@@ -368,8 +368,82 @@ def _factors_to_try(rest: Dim, divisor: Dim) -> list[Dim]:
 
 @_memoised
 def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
+    """Shaders divide 32-bit words. The terms of a remainder wrap and cancel, so a quotient must hold both or none."""
     if isinstance(divisor, int) and divisor <= 0:
         return -numerator // -divisor if divisor else 1 // divisor
+    result = _simplified_quotient(numerator, divisor)
+    if not _subtracts_indices(numerator) or not _parts_a_remainder(result, numerator):
+        return result
+    digits, meanings = _in_digits(numerator)
+    if not _subtracts_indices(digits):
+        return _without_digits(_simplified_quotient(digits, divisor), meanings)
+    fits = all(-MAX_SIZE <= end <= MAX_SIZE for atom in _index_quotients(result) for end in bounds(atom.numerator))
+    return result if fits else _quotient(numerator, divisor)
+
+
+def _subtracts_indices(value: Dim) -> bool:
+    terms = terms_of(value).items()
+    return any(c < 0 or atom.low < 0 for monomial, c in terms for atom in monomial if atom.is_index)
+
+
+def _index_quotients(value: Dim) -> set[Atom]:
+    return {atom for monomial in terms_of(value) for atom in monomial if atom.is_index and not atom.name}
+
+
+def _parts_a_remainder(result: Dim, numerator: Dim) -> bool:
+    """Whether `result` may divide only some of the terms that cancel in `numerator`. A lone index is harmless."""
+    if not (given := _index_quotients(numerator)):
+        return False
+    coefficients = (
+        [size for index, size in by_index(atom.numerator).items() if index] for atom in _index_quotients(result) - given
+    )
+    return any(len(sizes) > 1 or not same(sizes[0], 1) for sizes in coefficients if sizes)
+
+
+def _in_digits(value: Dim) -> tuple[Dim, dict[Atom, Dim]]:
+    """`value` with a variable for each remainder in it, whose range is then known; and what those stand for."""
+    meanings: dict[Atom, Dim] = {}
+    finer: dict[int | str, Atom] = {}
+    # Outer quotients come before those inside them, and those of one numerator from the finest up.
+    for atom in sorted(_index_quotients(value), key=_digit_order):
+        whole, base = atom.numerator, cast("Dim | None", atom.divisor)
+        if last := finer.get(key_of(whole)):
+            whole, base = _of(last), _exact_quotient(atom.divisor, last.divisor)
+        finer[key_of(atom.numerator)] = atom
+        units = [index[0] for index, size in by_index(whole).items() if len(index) == 1 and same(size, 1)]
+        if base is not None and units:
+            digit = index_variable(f"({key_of(whole)})%", base)
+            meanings |= {variable: whole - base * _of(atom) for (variable,) in terms_of(digit)}
+            value = _replaced(value, {units[0]: _of(units[0]) + digit + base * _of(atom) - whole})
+    return value, meanings
+
+
+def _digit_order(atom: Atom) -> tuple[int, str, int, float]:
+    numerator = str(key_of(atom.numerator))
+    return -len(numerator), numerator, max(map(len, terms_of(atom.divisor))), bounds(atom.divisor)[1]
+
+
+def _without_digits(value: Dim, meanings: dict[Atom, Dim]) -> Dim:
+    restored = dict(meanings)
+    for atom in _index_quotients(value):
+        if not same(numerator := _replaced(atom.numerator, meanings), atom.numerator):
+            result = _simplified_quotient(numerator, atom.divisor)
+            parted = _parts_a_remainder(result, numerator)
+            restored[atom] = _quotient(numerator, atom.divisor, atom.numerator) if parted else result
+    return _replaced(value, restored)
+
+
+def _of(atom: Atom) -> Sym:
+    return Sym({(atom,): 1})
+
+
+def _replaced(value: Dim, by: Mapping[Atom, Dim]) -> Dim:
+    """Only in its own terms, and not inside their quotients."""
+    terms = terms_of(value).items()
+    return sum(product(by[atom] if atom in by else _of(atom) for atom in monomial) * c for monomial, c in terms)
+
+
+def _simplified_quotient(numerator: Dim, divisor: Dim) -> Dim:
     whole, rest = _whole_multiples(numerator, divisor)
     if same(rest, 0) or _within(rest, divisor):
         return whole
@@ -387,8 +461,10 @@ def _floor_divide(numerator: Dim, divisor: Dim) -> Dim:
     return cast("Dim", whole + _quotient(rest, divisor))
 
 
-def _quotient(numerator: Dim, divisor: Dim) -> Sym:
-    (low, high), (smallest, biggest) = bounds(numerator), bounds(divisor)
+def _quotient(numerator: Dim, divisor: Dim, in_digits: Dim | None = None) -> Sym:
+    """`in_digits` equals `numerator`, and shows its range better."""
+    ranged = numerator if in_digits is None else in_digits
+    (low, high), (smallest, biggest) = bounds(ranged), bounds(divisor)
     is_index = isinstance(numerator, Sym) and numerator.is_index
     if is_index or smallest >= 0:  # a shader divides only by the size of an axis that has elements
         smallest, biggest = max(smallest, 1), max(biggest, 1)
@@ -396,7 +472,7 @@ def _quotient(numerator: Dim, divisor: Dim) -> Sym:
     else:
         high = max(-low, high)
         low = -high
-    largest = _largest(numerator) if is_index and low >= 0 else None
+    largest = _largest(ranged) if is_index and low >= 0 else None
     extent = None if largest is None else _exact_quotient(largest + 1, divisor)
     if extent is None and largest is not None:
         extent = largest // divisor + 1
