@@ -67,16 +67,27 @@ class Lowering:
         if isinstance(extent, int) and extent <= unrolled:
             return _narrowed(apply("unrolled_reduce", wide, combine=combine, axes=tuple(axes)), x.dtype)
         order = self.orders[x]
-        kept, reduced = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
-        outputs = product(x.shape[axis] for axis in kept)
+        outputs = product(x.shape[axis] for axis in order if axis not in axes)
         along_rows = next((axis in axes for axis in reversed(order) if hint(x.shape[axis]) > 1), True)
         parts = self._reduction_parts(typical(outputs), typical(extent), along_rows)
         if parts == 1:
             return _narrowed(build.reduce(wide, combine, axes), x.dtype)
-        flat = build.reshape(build.transpose(wide, kept + reduced), (outputs, extent))
-        partial = build.reduce(_in_parts(flat, 1, parts, identity(combine, wide.dtype)), combine, [2])
-        total = build.reshape(self.reduction(partial, combine, [1]), [x.shape[axis] for axis in kept] + [1] * len(axes))
-        return _narrowed(build.transpose(total, inverse(kept + reduced)), x.dtype)
+
+        def split(rows: Node, neutral: object) -> Node:
+            return _in_parts(build.reshape(rows, (outputs, extent)), 1, parts, neutral)
+
+        return _narrowed(self.reduction_in_parts(wide, order, combine, axes, split), x.dtype)
+
+    def reduction_in_parts(
+        self, x: Node, order: Sequence[int], combine: str, axes: Sequence[int], split: Callable[[Node, object], Node]
+    ) -> Node:
+        """`split` gets `axes` merged as the last one, and a fill, and gives `[..., parts, length]`."""
+        kept, reduced = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
+        sizes, extent = [x.shape[axis] for axis in kept], product(x.shape[axis] for axis in axes)
+        rows = build.reshape(build.transpose(x, kept + reduced), (*sizes, extent))
+        partial = build.reduce(split(rows, identity(combine, x.dtype)), combine, [-1])
+        total = build.reshape(self.reduction(partial, combine, [partial.ndim - 2]), sizes + [1] * len(axes))
+        return build.transpose(total, inverse(kept + reduced))
 
     def _reduction_parts(self, outputs: int, extent: int, along_rows: bool) -> int:
         lanes = 4 * THREADS if along_rows else THREADS // 8

@@ -14,7 +14,6 @@ from tensorweft.graph.guards import power_of_two_bound
 from tensorweft.graph.node import PRIMITIVES, Node, apply
 from tensorweft.graph.reduction import identity
 from tensorweft.graph.sym import ceil_div, product, same
-from tensorweft.kernels.indices import inverse
 
 _UNROLLED_STEPS = 4
 _LONGEST_REDUCTION, _PART = 1 << 10, 1 << 7
@@ -41,18 +40,14 @@ class TextureLowering(lower.Lowering):
             return super().reduction(x, combine, axes, unrolled)
         if extent <= _LONGEST_REDUCTION:
             return build.cast(build.reduce(wide, combine, axes), x.dtype)
-        kept, reduced = ([axis for axis in self.orders[x] if (axis in axes) == side] for side in (False, True))
-        sizes = [x.shape[axis] for axis in kept]
-        flat = build.reshape(build.transpose(wide, kept + reduced), (*sizes, extent))
-        partial = build.reduce(_in_parts(flat, len(kept), _PART, identity(combine, wide.dtype)), combine, [-1])
-        total = build.reshape(self.reduction(partial, combine, [len(kept)]), sizes + [1] * len(axes))
-        return build.cast(build.transpose(total, inverse(kept + reduced)), x.dtype)
+        total = self.reduction_in_parts(wide, self.orders[x], combine, axes, _in_parts)
+        return build.cast(total, x.dtype)
 
     def matrix_product(self, a: Node, b: Node) -> Node:
         if a.shape[-1] <= _LONGEST_PRODUCT:
             return apply("matmul", a, b)
         left, right = (build.cast(x, dtypes.accumulator(a.dtype)) for x in (a, build.swap_last(b)))
-        left, right = (_in_parts(x, x.ndim - 1, _LONGEST_REDUCTION, 0) for x in (left, right))
+        left, right = (_in_parts(x, 0, _LONGEST_REDUCTION) for x in (left, right))
         left = build.transpose(left, (*range(a.ndim - 2), a.ndim - 1, a.ndim - 2, a.ndim))
         right = build.transpose(right, (*range(b.ndim - 2), b.ndim - 1, b.ndim, b.ndim - 2))
         partial = apply("matmul", left, right)
@@ -60,11 +55,12 @@ class TextureLowering(lower.Lowering):
         return build.cast(build.reshape(total, (*partial.shape[:-3], *partial.shape[-2:])), a.dtype)
 
 
-def _in_parts(x: Node, axis: int, length: int, fill: object) -> Node:
-    """The last axis, `axis`, as parts of `length`."""
-    parts = ceil_div(x.shape[axis], length)
-    padded = build.pad(x, [0] * x.ndim, [0] * axis + [parts * length - x.shape[axis]], fill)
-    return build.reshape(padded, (*x.shape[:axis], parts, length))
+def _in_parts(x: Node, fill: object, length: int = _PART) -> Node:
+    """The last axis as parts of `length`."""
+    *others, size = x.shape
+    parts = ceil_div(size, length)
+    padded = build.pad(x, [0] * x.ndim, [0] * len(others) + [parts * length - size], fill)
+    return build.reshape(padded, (*others, parts, length))
 
 
 def _conv(lowering: TextureLowering, node: Node) -> Node | None:
