@@ -11,7 +11,7 @@ from tensorweft.graph.sym import Sym
 
 _SMALL_BYTES = 1 << 10
 _MOST_STEPS = 128
-_NEVER = ("broadcast", "windows", "keep", "gemm", "direct_conv", "short_fft", "custom")
+_NEVER = ("broadcast", "windows", "keep", "gemm", "direct_conv", "short_fft", "custom", "given")
 
 
 def constant_behind(node: Node) -> Constant | None:

@@ -30,8 +30,12 @@ def fuse(order: Sequence[Node], outputs: Collection[Node], target: Target) -> li
     """The chain of each task, in the order in which they run."""
     users = users_of(order)
     chains = find_chains(order, users, outputs)
-    stored = _choose_stored(order, users, outputs, chains)
-    _Limiter(stored, chains, target).run(order)
+    supplied: set[Node] = set()  # these exist only inside the kernel that reads them
+    for node in order:
+        if node.op == "given" or (node.kind != "kernel" and not supplied.isdisjoint(node.inputs)):
+            supplied.add(node)
+    stored = _choose_stored(order, users, outputs, chains) - supplied
+    _Limiter(stored, supplied, chains, target).run(order)
     return [chains.get(node, (node,)) for node in order if node in stored and node.kind != "leaf"]
 
 
@@ -71,7 +75,7 @@ def _allowance(reader: Node, source: Node) -> float:
     """How costly `source` may be to compute, given how often `reader` asks for each element."""
     if reader.op in ("append", "decode_attention", "packed_gemv"):
         return _IN_DECODING
-    if reader.op in ("gemm", "attention", "direct_conv", "windows", "matmul", "conv"):
+    if reader.op in ("gemm", "attention", "direct_conv", "expanding_conv", "windows", "matmul", "conv"):
         return _IN_TILES
     once = reader.kind != "kernel" or reader.op in ("reduce", "softmax", "normalize")
     return math.inf if once and hint(reader.size) <= hint(source.size) else _UNDER_BROADCAST
@@ -129,8 +133,11 @@ def _choose_stored(
 class _Limiter:
     """Stores more nodes wherever a kernel would bind too many buffers or grow too long."""
 
-    def __init__(self, stored: set[Node], chains: dict[Node, tuple[Node, ...]], target: Target) -> None:
+    def __init__(
+        self, stored: set[Node], supplied: set[Node], chains: dict[Node, tuple[Node, ...]], target: Target
+    ) -> None:
         self._stored = stored
+        self._supplied = supplied
         self._chains = chains
         self._target = target
         self._reads: dict[Node, frozenset[Node | str]] = {}
@@ -167,11 +174,12 @@ class _Limiter:
             reads = reads.union([_STATUS] * checks, *(self._reads[x] for x in inlined))
             steps = frozenset(chain).union(*(self._steps[x] for x in inlined))
             depth = 1 + max((self._depth[x] for x in inlined), default=0)
+            inlined = [x for x in inlined if x not in self._supplied]
             helpful = [x for x in inlined if self._bindings(self._reads[x]) > self._parts(x)]
-            unrolled = sum(map(_length, steps)) * _taps(node)
+            unrolled = sum(map(_length, steps - {node})) * _taps(node) + _length(node)
             if self._bindings(reads) > room and helpful:
                 self._stored.add(max(helpful, key=lambda x: self._bindings(self._reads[x]) - self._parts(x)))
-            elif depth > _DEEPEST or (unrolled > _MOST_STEPS and inlined and node.kind != "view"):
+            elif inlined and (depth > _DEEPEST or (unrolled > _MOST_STEPS and node.kind != "view")):
                 self._stored.add(max(inlined, key=lambda x: (self._depth[x], len(self._steps[x]))))
             else:
                 break

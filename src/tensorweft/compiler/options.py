@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tensorweft.errors import ArgumentError
 from tensorweft.gpu.target import Shader
 
 
@@ -21,6 +22,12 @@ class Options:
     every_size: bool = False
     # The kernel variant to use for each named problem, where it has been measured.
     variants: Mapping[str, str] = field(default_factory=dict)
+
+
+def means_half(precision: str) -> bool:
+    if precision not in ("float32", "float16"):
+        raise ArgumentError(f"precision must be 'float32' or 'float16', not {precision!r}")
+    return precision == "float16"
 
 
 class Progress(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorweft.compiler.decoding import lower_decoding
+from tensorweft.compiler.expansions import join_expansions
 from tensorweft.compiler.lower import Lowering
 from tensorweft.compiler.memory import share_slots
 from tensorweft.compiler.options import Options, Progress
@@ -30,7 +31,7 @@ def compile_graph(
         outputs = simplify(merge_siblings(raise_patterns(outputs)))
         outputs = lower_packed(outputs, target, options)
         if not options.every_size:
-            outputs = lower_decoding(outputs, target)
+            outputs = join_expansions(lower_decoding(outputs, target), target)
         outputs = simplify(lowering.run(outputs))
         schedule = Schedule(Graph(graph.inputs, outputs), target, options, progress or Progress())
         slots, launches, results = share_slots(

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from tensorweft.graph import dtypes
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.dtypes import DType
 from tensorweft.graph.movement import Ints, window_counts
-from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type
+from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type, apply
+
+
+def narrowed(sums: Node, dtype: DType) -> Node:
+    return apply("demote", sums) if (sums.dtype, dtype) == (dtypes.float32, dtypes.float16) else build.cast(sums, dtype)
 
 
 def _infer_gemm(a: Node, b: Node, **_: object) -> Type:

@@ -94,11 +94,15 @@ class Body:
             self._values[key] = self._compute(node, index)
         return self._values[key]
 
+    def assume(self, node: Node, index: Index, value: str) -> None:
+        """Take `value` for that element of `node`."""
+        self._values[(node, *map(key_of, index))] = value
+
     def finished(self, index: Index, value: str) -> str:
         """The task's result, given the `value` that its own node has at `index`."""
         task = self._kernel.task
         self._chain_indices = chain_indices(task.chain, index)
-        self._values[(task.node, *map(key_of, index))] = value
+        self.assume(task.node, index, value)
         return self.value(task.result, index)
 
     def positions(self, node: Node, indices: Sequence[Node], index: Index) -> tuple[Index, list[str]]:

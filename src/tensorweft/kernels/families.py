@@ -9,6 +9,7 @@ from tensorweft.kernels.concat import emit_append, emit_concat
 from tensorweft.kernels.custom import emit_custom
 from tensorweft.kernels.decode_attention import emit_decode_attention
 from tensorweft.kernels.direct_conv import emit_direct_conv
+from tensorweft.kernels.expanding_conv import emit_expanding_conv
 from tensorweft.kernels.fft import emit_short_fft
 from tensorweft.kernels.gemm import emit_gemm
 from tensorweft.kernels.launch import Launch
@@ -28,6 +29,7 @@ FAMILIES: dict[str, Callable[[Task], list[Launch]]] = {
     "custom": emit_custom,
     "decode_attention": emit_decode_attention,
     "direct_conv": emit_direct_conv,
+    "expanding_conv": emit_expanding_conv,
     "gemm": emit_gemm,
     "normalize": emit_rows,
     "packed_gemv": emit_packed_gemv,
@@ -40,7 +42,7 @@ FAMILIES: dict[str, Callable[[Task], list[Launch]]] = {
 }
 # These store each element once, through `Kernel.writer`, so the steps that follow them can join their task.
 TAKE_EPILOGUES = {"argsort", "attention", "custom", "gemm", "normalize", "reduce", "scan", "short_fft", "softmax"}
-TAKE_EPILOGUES |= {"direct_conv", "packed_gemv"}
+TAKE_EPILOGUES |= {"direct_conv", "expanding_conv", "packed_gemv"}
 TAKE_EPILOGUES |= {"conv", "matmul"}  # only the texture back end leaves these unlowered
 # How many bindings these need for passing data between their launches.
 SCRATCH_BINDINGS = {"argsort": 2, "scan": 1}

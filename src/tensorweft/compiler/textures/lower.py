@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tensorweft.compiler import lower
+from tensorweft.compiler import lower, windows
 from tensorweft.compiler.fourier import lower_fft
 from tensorweft.compiler.textures.ordering import lower_argsort, lower_scatter
 from tensorweft.graph import build, dtypes
@@ -67,8 +67,8 @@ def _conv(lowering: TextureLowering, node: Node) -> Node | None:
     (x, w), attrs = node.inputs, node.attrs
     is_depthwise = same(w.shape[-2], 1) and attrs["groups"] > 1
     if is_depthwise or product(w.shape[:-1]) > _LONGEST_PRODUCT:
-        return lower.conv_by_patches(lowering, node)
-    padded = lower.padded_image(x, node, 0)
+        return windows.conv_by_patches(lowering, node)
+    padded = windows.padded_image(x, node, 0)
     none, ones = (0,) * (x.ndim - 2), (1,) * (x.ndim - 2)
     return apply("conv", padded, w, **attrs | {"low": none, "high": none, "input_dilations": ones})
 

@@ -1,0 +1,108 @@
+"""Convolution and pooling. Most become a view of patches under a matrix product or a reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tensorweft.compiler.primitives import narrowed
+from tensorweft.compiler.winograd import winograd, winograd_wins
+from tensorweft.graph import build, dtypes
+from tensorweft.graph.guards import hint, typical
+from tensorweft.graph.node import Node, apply
+from tensorweft.graph.reduction import identity
+from tensorweft.graph.sym import Dim, Sym, product, same
+
+if TYPE_CHECKING:
+    from tensorweft.compiler.lower import Lowering
+
+UNROLLED_TAPS = 32
+
+
+def padded_image(x: Node, node: Node, fill: object) -> Node:
+    attrs = node.attrs
+    spread = (1, *attrs["input_dilations"], 1) if "input_dilations" in attrs else ()
+    return build.pad(x, (0, *attrs["low"], 0), (0, *attrs["high"], 0), fill, spread)
+
+
+def _patches(x: Node, node: Node, window: Sequence[Dim], fill: object) -> Node:
+    attrs, padded = node.attrs, padded_image(x, node, fill)
+    if all(same(size, 1) for size in (*window, *attrs["strides"])):
+        return build.reshape(padded, (*padded.shape[:-1], *window, padded.shape[-1]))
+    return apply("windows", padded, window=tuple(window), strides=attrs["strides"], dilations=attrs["dilations"])
+
+
+def _over_windows(lowering: Lowering, terms: Node, combine: str, node: Node) -> Node:
+    axes = range(node.ndim - 1, 2 * node.ndim - 3)
+    return narrowed(build.reshape(lowering.reduction(terms, combine, axes, UNROLLED_TAPS), node.shape), node.dtype)
+
+
+def lower_conv(lowering: Lowering, node: Node) -> Node:
+    if _has_narrow_groups(node):
+        return _direct_conv(node)
+    if not lowering.options.half_precision and not lowering.options.every_size and winograd_wins(node, lowering.target):
+        return winograd(node, lowering.matrix_product)
+    return conv_by_patches(lowering, node)
+
+
+def _has_narrow_groups(node: Node) -> bool:
+    w, groups = node.inputs[1], node.attrs["groups"]
+    if groups == 1 or w.ndim > 4 or dtypes.accumulator(w.dtype) != dtypes.float32:
+        return False
+    if any(isinstance(size, Sym) for size in w.shape):
+        return False
+    width, depth, filters = w.shape[-3], w.shape[-2], w.shape[-1] // groups
+    return width <= UNROLLED_TAPS and (depth == filters == 1 or (depth % 4 == filters % 4 == 0 and filters <= 16))
+
+
+def _direct_conv(node: Node) -> Node:
+    x, w = (build.cast(operand, dtypes.float32) for operand in node.inputs)
+    flat = (1,) * (4 - x.ndim)  # a signal is an image of one row
+    x, w = padded_image(x, node, 0), build.reshape(w, flat + w.shape)
+    steps = {name: flat + node.attrs[name] for name in ("strides", "dilations")}
+    result = apply(
+        "direct_conv", build.reshape(x, x.shape[:1] + flat + x.shape[1:]), w, **steps, groups=node.attrs["groups"]
+    )
+    return narrowed(build.reshape(result, node.shape), node.dtype)
+
+
+def conv_by_patches(lowering: Lowering, node: Node) -> Node:
+    x, w = node.inputs
+    window, (depth, filters), groups = w.shape[:-2], w.shape[-2:], node.attrs["groups"]
+    rows, taps = product(node.shape[:-1]), product(window)
+    if same(depth, 1) and groups > 1:
+        x, w = (build.cast(operand, dtypes.accumulator(x.dtype)) for operand in (x, w))
+        patches = _patches(x, node, window, 0)
+        copies = filters // groups
+        if not same(copies, 1):
+            repeated = build.broadcast(build.reshape(patches, (*patches.shape, 1)), (*patches.shape, copies))
+            patches = build.reshape(repeated, (*patches.shape[:-1], filters))
+        return _over_windows(lowering, apply("mul", patches, build.reshape(w, (*window, filters))), "add", node)
+    if groups == 1 and isinstance(depth, int) and depth % 4 and depth > 2 and typical(taps) > 1:
+        # An image's three channels: one small copy with a fourth makes every load of a patch four wide.
+        none, extra = [0] * x.ndim, -depth % 4
+        x = apply("keep", build.pad(x, none, [*none[1:], extra]))
+        w, depth = build.pad(w, none, [*none[2:], extra, 0]), depth + extra
+    patches = build.reshape(_patches(x, node, window, 0), (rows, taps, groups, depth))
+    a = build.reshape(build.transpose(patches, (2, 0, 1, 3)) if groups > 1 else patches, (groups, rows, taps * depth))
+    b = build.reshape(w, (taps * depth, groups, filters // groups))
+    b = build.transpose(b, (1, 0, 2)) if groups > 1 else build.reshape(b, (1, taps * depth, filters))
+    result = lowering.matrix_product(a, b)
+    return build.reshape(build.transpose(result, (1, 0, 2)) if groups > 1 else result, node.shape)
+
+
+def lower_pool(lowering: Lowering, node: Node) -> Node:
+    node = _without_idle_taps(node)
+    combine = node.attrs["combine"]
+    patches = _patches(node.inputs[0], node, node.attrs["window"], identity(combine, node.dtype))
+    return _over_windows(lowering, patches, combine, node)
+
+
+def _without_idle_taps(pool: Node) -> Node:
+    """Some models pool a whole image with a window far larger than it. Taps that only meet padding are dropped."""
+    attrs, x = pool.attrs, pool.inputs[0]
+    window, high = list(attrs["window"]), list(attrs["high"])
+    for axis, (size, low, dilation) in enumerate(zip(x.shape[1:-1], attrs["low"], attrs["dilations"], strict=True)):
+        if dilation == 1 and hint(window[axis]) > 2 * hint(low + size) > 0 and window[axis] > low + size > 0:
+            window[axis], high[axis] = low + size, high[axis] - (window[axis] - low - size)
+    return Node(pool.op, pool.inputs, attrs | {"window": tuple(window), "high": tuple(high)}, pool.shape, pool.dtype)
