@@ -7,7 +7,6 @@ from textures.watching import is_packed, passes
 
 import tensorweft as tw
 from tensorweft.gpu.textures.device import TextureGpu
-from tensorweft.runtime import eager
 from tensorweft.runtime.arrays import leaf, to_device
 from tensorweft.runtime.devices import gpu_of
 from tensorweft.tensor.core import node_of
@@ -22,7 +21,7 @@ def placed(array, place):
     if place == "unpacked" and array.size:
         tensor = tw.gather(tensor, tw.arange(len(array), dtype=tw.int32))
         tw.eval(tensor)
-    assert eager.is_on_device(node_of(tensor))
+    assert node_of(tensor).op == "device"
     assert not array.size or is_packed(tensor) == (place == "packed")
     return tensor
 

@@ -11,6 +11,7 @@ from typing import Any
 from tensorweft.errors import ArgumentError, Error, MissingFileError, ModelError
 
 _PREFERRED = ("model_q4.onnx", "model.onnx", "decoder_model_merged.onnx")
+_TOKENIZER = "tokenizer.json"
 _CHECKPOINT = "model*.safetensors"
 
 
@@ -18,7 +19,9 @@ def find_files(model: str, file: str | None, checkpoint: bool) -> tuple[Path, Pa
     """The folder with the tokenizer and the settings, and the ONNX file, or None for the checkpoint in that folder."""
     path = Path(model)
     if path.is_file():
-        return path.parent if (path.parent / "tokenizer.json").exists() else path.absolute().parent.parent, path
+        above = path.absolute().parent.parent  # exports often lie in a folder `onnx`
+        lies_below = (above / _TOKENIZER).exists() and not (path.parent / _TOKENIZER).exists()
+        return above if lies_below else path.parent, path
     if path.is_dir():
         names = [found.relative_to(path).as_posix() for found in (*path.glob("*"), *path.glob("onnx/*"))]
         file = file or _choose(model, names, checkpoint)
@@ -46,7 +49,7 @@ def _download(repository: str, file: str | None, checkpoint: bool) -> tuple[Path
 
     try:
         file = file or _choose(repository, huggingface_hub.list_repo_files(repository), checkpoint)
-        patterns = ["*config.json", "tokenizer.json", "*.jinja", f"{glob.escape(file)}*" if file else _CHECKPOINT]
+        patterns = ["*config.json", _TOKENIZER, "*.jinja", f"{glob.escape(file)}*" if file else _CHECKPOINT]
         return Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns)), file
     except Error:
         raise

@@ -63,15 +63,19 @@ def _refuse(message: str) -> NoReturn:
     raise ArgumentError(f"the chat template refuses these messages: {message}")
 
 
-def _tokenizer(path: Path) -> Any:
+def _tokenizer_class() -> Any:
     try:
         from tokenizers import Tokenizer
     except ImportError:
         raise UnsupportedError("text generation needs a tokenizer: pip install 'tensorweft[chat]'") from None
+    return Tokenizer
+
+
+def _tokenizer(path: Path) -> Any:
     if not path.exists():
         raise MissingFileError(f"{path} does not exist")
     try:
-        tokenizer = Tokenizer.from_file(str(path))
+        tokenizer = _tokenizer_class().from_file(str(path))
     except Exception as error:  # the library raises no narrower class
         raise ModelError(f"{path} is damaged: {error}") from None
     tokenizer.no_truncation()
@@ -99,6 +103,7 @@ def load(
     `file` picks one of several ONNX files. Where there is none, or with `bits`, the safetensors checkpoint is read,
     and its matrices are quantised to `bits`. `precision` is that of `InferenceSession`.
     """
+    _tokenizer_class()  # before a download that would be in vain
     folder, exported = find_files(os.fspath(model), file, checkpoint=bits is not None)
     if exported and bits:
         raise ArgumentError("only a checkpoint can be quantised while loading, not an ONNX file")

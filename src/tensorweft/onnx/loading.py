@@ -25,6 +25,7 @@ from tensorweft.onnx.graph import RANDOM_STATE, Graph, Step
 from tensorweft.onnx.structure import check_structure
 from tensorweft.onnx.weights import Weight, WeightReader
 from tensorweft.runtime.boundary import MALFORMED, raising_own_errors
+from tensorweft.runtime.model_files import refuse_pointer
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 Loaded: TypeAlias = tuple[ModelProto, Graph, WeightReader]
@@ -57,8 +58,10 @@ def _parsed(source: ModelSource) -> tuple[ModelProto, dict[str, HostArray]]:
         return source, {}
     if not isinstance(source, (Path, bytes, bytearray, memoryview)):
         raise ArgumentError(f"a model is a path, bytes or a ModelProto, not a {type(source).__name__}")
-    data = embedded.read_file(source) if isinstance(source, Path) else np.frombuffer(bytes(source), np.uint8)
-    return embedded.parse(data)
+    if not isinstance(source, Path):
+        return embedded.parse(np.frombuffer(bytes(source), np.uint8))
+    refuse_pointer(source)
+    return embedded.parse(embedded.read_file(source))
 
 
 def _domain(name: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorweft.compiler.options import Options
+from tensorweft.compiler.options import Options, means_half
 from tensorweft.errors import ArgumentError
 from tensorweft.graph.node import Node
 from tensorweft.onnx import caches, elements, ports
@@ -63,9 +63,7 @@ class InferenceSession:
         autotune: bool = True,
         device: Any = None,
     ) -> None:
-        if precision not in ("float32", "float16"):
-            raise ArgumentError(f"precision must be 'float32' or 'float16', not {precision!r}")
-        self._start(lambda: load(path_or_bytes), precision == "float16", autotune, device)
+        self._start(lambda: load(path_or_bytes), means_half(precision), autotune, device)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._model.SerializeToString(), self._files, self._options.half_precision, self._options.autotune

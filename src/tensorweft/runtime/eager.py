@@ -135,7 +135,3 @@ def settle(nodes: Sequence[Node], on_the_way: Keeper | None = None) -> None:
         program, inputs, sizes = _prepared(device, order, pending)
         for node, value in zip(pending, program.run(inputs, sizes), strict=True):
             _become(node, value)
-
-
-def is_on_device(node: Node) -> bool:
-    return isinstance(node.data, DeviceArray)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorweft.compiler.options import Options
+from tensorweft.compiler.options import Options, means_half
 from tensorweft.errors import ArgumentError
 from tensorweft.graph.node import Node
 from tensorweft.ops.evaluation import nodes_in
@@ -50,11 +50,10 @@ def load_model(
     `precision="float16"` lets it store and multiply its matrices as float16. `autotune=False` keeps to the
     default kernels. `device` is anything that `tw.get_device` takes.
     """
-    if precision not in ("float32", "float16"):
-        raise ArgumentError(f"precision must be 'float32' or 'float16', not {precision!r}")
+    options = Options(half_precision=means_half(precision), autotune=autotune)
     file = ModelFile(path)
     with use_device(device):
-        return Model(file, Options(half_precision=precision == "float16", autotune=autotune))
+        return Model(file, options)
 
 
 class Model:

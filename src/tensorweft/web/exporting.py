@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorweft.compiler.options import Options
+from tensorweft.compiler.options import Options, means_half
 from tensorweft.errors import ArgumentError
 from tensorweft.gpu.target import Target
 from tensorweft.runtime.devices import using
@@ -52,9 +52,7 @@ def export(
     example of each argument in order; `axes` may name an input's axes that vary, with None for the others.
     `sizes` fixes an axis that varies, or limits it to a range. `precision="float16"` halves the weights of matrices.
     """
-    if precision not in ("float32", "float16"):
-        raise ArgumentError(f"precision must be 'float32' or 'float16', not {precision!r}")
-    options = Options(half_precision=precision == "float16", autotune=False, every_size=True)
+    options = Options(half_precision=means_half(precision), autotune=False, every_size=True)
     folder, sizes = Path(folder), sizes or {}
     check_replaceable(folder)
     with using(Browser()):
