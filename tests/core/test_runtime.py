@@ -1,5 +1,6 @@
 """Devices, replay, tuning and profiling."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import cffi
 import numpy as np
@@ -186,8 +188,8 @@ def test_commands_encoded_ahead_and_never_wanted_change_nothing_and_are_freed(mo
 
 @pytest.mark.parametrize("seed", range(3))
 def test_evaluations_that_share_a_submission_keep_their_order(monkeypatch, seed):
-    monkeypatch.setattr(raw, "_BURST_SECONDS", 1e3)
-    monkeypatch.setattr(devices.gpu_of(tw.default_device()).raw, "_burst_ends", 0.0)
+    clock = SimpleNamespace(perf_counter=itertools.count(1, 1e-6).__next__, sleep=raw.time.sleep)
+    monkeypatch.setattr(raw, "time", clock)  # so that every evaluation is part of a burst
     generator = np.random.default_rng(seed)
     expected = [generator.standard_normal(300, np.float32) for _ in range(4)]
     tensors = [tw.asarray(x) for x in expected]

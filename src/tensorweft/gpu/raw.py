@@ -24,7 +24,7 @@ MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST, UNIFORM, STORAGE, QUERY_RESOLVE = 1, 2,
 _LOST = "the device was lost (reset, unplugged or destroyed), and its tensors with it; start the process again"
 _SAYS_LOST = re.compile(r"device\S* (is |was )?lost", re.IGNORECASE)
 _SAYS_FULL = re.compile(r"enough memory|out.?of.?\w*.?memory", re.IGNORECASE)
-_BURST_SECONDS = 150e-6
+_LONGEST_HOLD = 500e-6  # seconds
 _serials = itertools.count()
 Commands = NewType("Commands", object)
 
@@ -73,7 +73,7 @@ class RawDevice:
         signature = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
         self._on_mapped = self._ffi.callback(signature, self._note_map, onerror=self._note_interrupted_map)
         self._held: list[Dispatch] = []
-        self._burst_ends = 0.0
+        self._burst_start = self._hold_until = 0.0
         self._is_lost = False
         self.is_at_risk = False  # lost, or within reach of a caller who could destroy it
         self.lock = threading.RLock()  # held while work is queued, so that the queue's order is the program's
@@ -152,15 +152,19 @@ class RawDevice:
             if self._held or self.is_at_risk:
                 commands = (self.record(self._held), *commands)
             count = len(commands)
+            self._burst_start = self._hold_until = 0.0
             self._held = []  # no call comes between this and the submission, so no Ctrl-C does either
             self._lib.wgpuQueueSubmit(self._queue, count, commands)
 
     def enqueue(self, dispatches: Sequence[Dispatch], more_follows: bool) -> None:
         """Submit a little work. In a burst of such calls, some wait to share the cost with what is queued next."""
         self._held += dispatches
-        if not more_follows and (self.is_at_risk or time.perf_counter() > self._burst_ends):
+        now = time.perf_counter()
+        if not more_follows and (self.is_at_risk or now > self._hold_until):
+            start = self._burst_start or now
             self.submit()
-            self._burst_ends = time.perf_counter() + _BURST_SECONDS
+            # The longer a burst has lasted, the more the device has to do in the meantime.
+            self._burst_start, self._hold_until = start, now + min(now - start, _LONGEST_HOLD)
 
     def flush(self) -> None:
         if self._held:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
 
@@ -27,11 +27,13 @@ def _whole_words(size: int) -> int:
     return (size + 3) & ~3
 
 
-def _pieces(storage: Storage, data: HostArray) -> Iterator[tuple[Buffer, int, HostArray]]:
+def _pieces(storage: Storage, data: HostArray) -> list[tuple[Buffer, int, HostArray]]:
     """Each piece of the bytes `data`, with the buffer and the offset that it belongs at."""
-    span = storage.buffers[0].size
-    for start in range(0, data.size, _PIECE):
-        yield storage.buffers[start // span], start % span, data[start : start + _PIECE]
+    buffers = storage.buffers
+    if 0 < data.size <= _PIECE:
+        return [(buffers[0], 0, data)]
+    span = buffers[0].size
+    return [(buffers[at // span], at % span, data[at : at + _PIECE]) for at in range(0, data.size, _PIECE)]
 
 
 class _Readback(NamedTuple):
@@ -58,13 +60,15 @@ class Transfers:
 
     def start_download(self, requests: Sequence[tuple[Storage, HostArray]]) -> Download:
         """Queue copies that `Download.finish` will deliver into the contiguous arrays."""
-        pieces = (piece for storage, array in requests for piece in _pieces(storage, array.reshape(-1).view(np.uint8)))
-        download = Download(self, deque(pieces))
+        pieces: deque[tuple[Buffer, int, HostArray]] = deque()
+        for storage, array in requests:
+            pieces += _pieces(storage, array.reshape(-1).view(np.uint8))
+        download = Download(self, pieces)
         download.request()
         return download
 
     def _upload_staged(self, storage: Storage, data: HostArray) -> None:
-        raw, pieces = self._raw, list(_pieces(storage, data))
+        raw, pieces = self._raw, _pieces(storage, data)
         for first in range(0, len(pieces), _PIECES_IN_FLIGHT):
             batch = pieces[first : first + _PIECES_IN_FLIGHT]
             while len(self._writable) < len(batch):
@@ -85,7 +89,8 @@ class Transfers:
         """Copy each source into its target. One core moves a few GB/s, far less than the bus carries."""
         workers = min(sum([source.size for _, source in pairs]) // _THREAD_SHARE, _COPIERS)
         if workers < 2:
-            _copy_share(pairs, 0, 1)
+            for target, source in pairs:
+                target[:] = source
             return
         others = [self._copiers.submit(_copy_share, pairs, share, workers) for share in range(1, workers)]
         try:
@@ -117,17 +122,19 @@ class Download:
         fresh: list[_Readback] = []
         with raw.lock:
             while pieces and len(self._under_way) + len(fresh) < _PIECES_IN_FLIGHT:
-                placed, size = [], 0
-                while pieces and size + pieces[0][2].size <= _PIECE:
-                    placed.append((size, *pieces.popleft()))
-                    size += _whole_words(placed[-1][3].size)
+                size, parts = 0, []
+                for _, _, part in pieces:
+                    if size + part.size > _PIECE:
+                        break
+                    parts.append((size, part))
+                    size += _whole_words(part.size)
                 capacity = 1 << max(size - 1, 0xFFFF).bit_length()
                 kept = self._transfers._readable.setdefault(capacity, [])
                 staging = kept.pop() if kept else raw.buffer(capacity, MAP_READ | COPY_DST)
-                copies += [
-                    Copy(source, start, staging, at, _whole_words(part.size)) for at, source, start, part in placed
-                ]
-                fresh.append(_Readback(staging, size, [(at, part) for at, _, _, part in placed]))
+                for at, part in parts:
+                    source, start, _ = pieces.popleft()
+                    copies.append(Copy(source, start, staging, at, _whole_words(part.size)))
+                fresh.append(_Readback(staging, size, parts))
             if copies:
                 raw.submit(raw.record(copies=copies))
             for readback in fresh:

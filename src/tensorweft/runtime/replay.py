@@ -123,8 +123,8 @@ class Executable:
 
     def _record_ahead(self, bound: Bound, storages: Sequence[object]) -> None:
         gpu = self._gpu
-        if BorrowedStorage in map(type, storages):  # its owner might destroy it before the commands are submitted
-            return
+        if gpu.raw.is_at_risk and BorrowedStorage in map(type, storages):
+            return  # its owner might destroy it before the commands are submitted
         # Dawn does half of its encoding when commands are submitted, so there they still go in batches.
         batches = _batches(bound.dispatches, 2) if gpu.adapter.driver == "dawn" else [bound.dispatches]
         bound.recorded = gpu.ahead.store(list(map(gpu.raw.record, batches)), self.binder.uniforms)
