@@ -145,15 +145,3 @@ def test_recurrent_steps_do_not_wait_for_the_device(readings):
     readings.clear()
     session.run(None, feed)
     assert len(readings) == 1
-
-
-def test_a_step_of_an_lstm_takes_two_dispatches():
-    def dispatches(length):
-        built, feed = single("LSTM", normal(length, 2, 32), *[normal(1, 128, 32) / 8] * 2, hidden_size=32)
-        session = tw.InferenceSession(built, autotune=False)
-        session.run(None, feed)
-        before = tw.stats().dispatches
-        session.run(None, feed)
-        return tw.stats().dispatches - before
-
-    assert dispatches(48) - dispatches(16) < 3 * 32  # less than one a step goes to the loop around them

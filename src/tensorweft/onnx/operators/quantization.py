@@ -11,7 +11,7 @@ from tensorweft.graph import dtypes
 from tensorweft.graph.sym import ceil_div
 from tensorweft.onnx import elements
 from tensorweft.onnx.narrow import integer_range
-from tensorweft.onnx.operators.arguments import along, narrow, scalar
+from tensorweft.onnx.operators.arguments import along, narrow, positions, scalar
 from tensorweft.onnx.operators.casting import cast
 from tensorweft.onnx.operators.convolution import conv
 from tensorweft.onnx.registry import MICROSOFT, operator
@@ -104,9 +104,13 @@ def dequantize_linear(
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     # One reduction finds both extremes.
     signed = ops.reshape(x, (1, -1)) * ops.asarray([[-1], [1]], dtype=x.dtype) if x.size else ops.zeros((2, 1))
-    depth, height = ops.unstack(ops.maximum(ops.max(signed, axis=1), 0))
-    scale = ops.where(height + depth == 0, 1, exact_quotient(height + depth, ops.asarray(255.0)))
-    zero_point = _saturated(exact_quotient(depth, scale), None, TensorProto.UINT8)
+    extremes = ops.maximum(ops.max(signed, axis=1), 0)
+    # The zero point and the scale are worked out side by side, so that one kernel writes both.
+    span = extremes + ops.flip(extremes)
+    scales = ops.where(span == 0, 1, exact_quotient(span, ops.asarray(255.0)))
+    offsets = ops.clip(ops.round(exact_quotient(extremes, scales)), 0.0, 255.0)
+    offset, scale = ops.unstack(ops.where(positions((2,), 0) == 0, offsets, scales))
+    zero_point = ops.astype(offset, dtypes.uint8)
     return quantize_linear(x, scale, zero_point), scale, zero_point
 
 

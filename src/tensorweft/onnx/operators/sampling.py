@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from tensorweft import ops
+from tensorweft.errors import ShapeError
 from tensorweft.graph import dtypes
-from tensorweft.graph.sym import Dim, product
+from tensorweft.graph.sym import product
 from tensorweft.onnx.operators.arguments import (
     along,
     channels_first,
@@ -18,49 +18,62 @@ from tensorweft.onnx.operators.arguments import (
     pick,
     positions,
     size,
+    size_tensor,
     sizes,
     widened,
 )
 from tensorweft.onnx.operators.window import Ints, Window
 from tensorweft.onnx.registry import MICROSOFT, operator
 from tensorweft.ops.image.interpolation import cubic_weight
+from tensorweft.ops.indexing import Mode
 from tensorweft.tensor.core import Tensor
 
-# For one axis: the pixels that take part in each sample, and their weights.
-Taps: TypeAlias = list[tuple[Tensor, Tensor]]
 _FAR = 2.0**30
+_STEPS = {"nearest": range(1), "linear": range(2), "cubic": range(-1, 3)}
+
+
+class _Taps(NamedTuple):
+    """For one axis of an image: the pixels that take part in each sample, and their weights, along a first axis."""
+
+    index: Tensor
+    weight: Tensor
 
 
 def _whole(position: Tensor) -> Tensor:
     return ops.astype(ops.clip(position, -_FAR, _FAR), dtypes.int32)
 
 
-def _taps(position: Tensor, mode: str = "linear") -> Taps:
-    if mode == "nearest":
-        return [(_whole(ops.round(position)), ops.ones((), dtype=position.dtype))]
-    below, fraction = _whole(ops.floor(position)), position - ops.floor(position)
-    if mode == "linear":
-        return [(below, 1 - fraction), (below + 1, fraction)]
-    return [(below + step, cubic_weight(abs(fraction - step), -0.75)) for step in range(-1, 3)]
+def _anchor(position: Tensor, mode: str = "linear") -> Tensor:
+    """The pixel from which taps are counted."""
+    return ops.round(position) if mode == "nearest" else ops.floor(position)
 
 
-def _terms(image: Tensor, leading: Sequence[Tensor], axes: Sequence[Taps]) -> Iterator[Tensor]:
-    """The weighted pixels of `image`, `[*leading, *space, channels]`, which is zero outside."""
-    for corner in itertools.product(*axes):
-        weight = functools.reduce(ops.multiply, (weight for _, weight in corner))
-        yield pick(image, *leading, *(index for index, _ in corner), mode="zero") * weight[..., None]
+def _taps(position: Tensor, anchor: Tensor, mode: str = "linear") -> _Taps:
+    steps = along(ops.arange(_STEPS[mode].start, _STEPS[mode].stop, dtype=dtypes.int32), 0, position.ndim + 1)
+    distance = abs(position - anchor - steps)
+    weight = {"nearest": ops.ones_like(distance), "linear": 1 - distance, "cubic": cubic_weight(distance, -0.75)}[mode]
+    return _Taps(_whole(anchor) + steps, weight)
 
 
-def _sampled(image: Tensor, leading: Sequence[Tensor], axes: Sequence[Taps]) -> Tensor:
-    return functools.reduce(ops.add, _terms(image, leading, axes))
+def _terms(image: Tensor, leading: Sequence[Tensor], axes: Sequence[_Taps], outside: Mode = "zero") -> Tensor:
+    """The weighted pixels of `image`, `[*leading, *space, channels]`. Each of `axes` adds a first axis of taps."""
+
+    def on_own_axis(x: Tensor, at: int) -> Tensor:
+        return ops.expand_dims(x, axis=[axis for axis in range(len(axes)) if axis != at])
+
+    indices = [on_own_axis(taps.index, at) for at, taps in enumerate(axes)]
+    weights = [on_own_axis(taps.weight, at)[..., None] for at, taps in enumerate(axes)]
+    return functools.reduce(ops.multiply, weights, pick(image, *leading, *indices, mode=outside))
 
 
-def _reflected(position: Tensor, extent: Dim, align_corners: int) -> Tensor:
+def _sampled(image: Tensor, leading: Sequence[Tensor], axes: Sequence[_Taps], outside: Mode = "zero") -> Tensor:
+    return ops.sum(_terms(image, leading, axes, outside), axis=tuple(range(len(axes))))
+
+
+def _reflected(position: Tensor, extent: Tensor, align_corners: int) -> Tensor:
     """Mirrored about the centres of the outer pixels, or about their outer edges."""
     margin, span = (0.0, extent - 1) if align_corners else (0.5, extent)
-    if span == 0:
-        return ops.zeros_like(position)
-    return span - abs((position + margin) % (2 * span) - span) - margin
+    return ops.where(span == 0, 0, span - abs((position + margin) % (2 * span) - span) - margin)
 
 
 @operator("GridSample", domain=MICROSOFT)
@@ -68,17 +81,23 @@ def _reflected(position: Tensor, extent: Dim, align_corners: int) -> Tensor:
 def grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Tensor:
-    mode = {"nearest": "nearest", "linear": "linear", "cubic": "cubic"}[mode.removeprefix("bi")]
-    axes = []
-    for extent, unit in zip(x.shape[2:], ops.unstack(widened(grid), axis=-1)[::-1], strict=True):
-        position = (unit + 1) / 2 * (extent - 1) if align_corners else ((unit + 1) * extent - 1) / 2
-        if padding_mode == "reflection" and mode != "cubic":
-            position = _reflected(position, extent, align_corners)
-        taps = _taps(position, mode)
+    if grid.ndim != x.ndim or grid.shape[-1] != x.ndim - 2:
+        raise ShapeError(f"a grid of shape {grid.shape} does not fit an image of shape {x.shape}")
+    mode, unit = mode.removeprefix("bi"), widened(grid)
+    # All coordinates are worked on together, which takes fewer dispatches than each by itself.
+    extents = ops.astype(size_tensor(x.shape[:1:-1]), unit.dtype)
+    position = (unit + 1) / 2 * (extents - 1) if align_corners else ((unit + 1) * extents - 1) / 2
+    if padding_mode == "reflection" and mode != "cubic":
+        position = _reflected(position, extents, align_corners)
+    anchor, axes = _anchor(position, mode), []
+    for at in reversed(range(x.ndim - 2)):
+        index, weight = _taps(position[..., at], anchor[..., at], mode)
         if padding_mode == "reflection" and mode == "cubic":
-            taps = [(_whole(_reflected(ops.astype(at, unit.dtype), extent, align_corners)), w) for at, w in taps]
-        axes.append(taps if padding_mode == "zeros" else [(ops.clip(at, 0, extent - 1), w) for at, w in taps])
-    sampled = _sampled(channels_last(x), [positions(grid.shape[:-1], 0)], axes)
+            index = _whole(_reflected(ops.astype(index, unit.dtype), extents[at], align_corners))
+        axes.append(_Taps(index, weight))
+    sampled = _sampled(
+        channels_last(x), [positions(grid.shape[:-1], 0)], axes, "zero" if padding_mode == "zeros" else "clip"
+    )
     return ops.astype(channels_first(sampled), x.dtype)
 
 
@@ -125,14 +144,16 @@ def roi_align(
         )
         position = start + (bin_ + (sample + 0.5) / ops.maximum(count, 1)) * (span / bins)
         inside = (position >= -1) & (position <= extent)
-        axes.append([(at, ops.where(inside, w, 0)) for at, w in _taps(ops.clip(position, 0, extent - 1))])
+        position = ops.clip(position, 0, extent - 1)
+        index, weight = _taps(position, _anchor(position))
+        axes.append(_Taps(index, ops.where(inside, weight, 0)))
         used = used & (sample < count)[..., None]
     terms = _terms(channels_last(x), [along(batch_indices, 0, 5)], axes)
     if mode == "max":
-        pooled = ops.max(ops.where(used, functools.reduce(ops.maximum, terms), -math.inf), axis=(3, 4))
+        pooled = ops.max(ops.where(used, ops.max(terms, axis=(0, 1)), -math.inf), axis=(3, 4))
         pooled = ops.where(ops.any(used, axis=(3, 4)), pooled, 0)
     else:
-        total = ops.sum(ops.where(used, functools.reduce(ops.add, terms), 0), axis=(3, 4))
+        total = ops.sum(ops.where(used, ops.sum(terms, axis=(0, 1)), 0), axis=(3, 4))
         pooled = total / ops.maximum(ops.sum(used, axis=(3, 4), dtype=dtypes.int32), 1)
     return ops.astype(channels_first(pooled), x.dtype)
 
@@ -172,7 +193,8 @@ def deform_conv(
     for axis, shift in enumerate(shifts):
         tap = positions(samples, 2 + axis) * window.dilation(axis)
         corner = positions(samples, 2 + rank + axis) * window.stride(axis) - window.padding(axis)[0]
-        axes.append(_taps(shift + (tap + corner)))
+        position = shift + (tap + corner)
+        axes.append(_taps(position, _anchor(position)))
     image = ops.moveaxis(ops.reshape(x, (batch, offset_group, -1, *x.shape[2:])), 2, -1)
     patches = _sampled(image, [positions(samples, 0), positions(samples, 1)], axes)
     if mask is not None:
