@@ -141,3 +141,10 @@ def test_a_column_against_a_vector_warns(loss):
         loss(normal(4, 1), targets)
     with pytest.warns(UserWarning, match=r"broadcast to \(4, 4\)"):
         loss(normal(4, 1), normal(4))
+
+
+def test_a_whole_float_counts_classes_and_one_number_is_every_class_s_probability():
+    logits = np.float32([[1, 2, 4], [0, 0, 3]])
+    np.testing.assert_array_equal(tw.nn.one_hot(tw.asarray([2, 0]), 3.0), np.eye(3)[[2, 0]])
+    expected = (np.log(np.exp(logits).sum(1)) - logits.mean(1)).mean()
+    np.testing.assert_allclose(tw.nn.cross_entropy(tw.asarray(logits), tw.asarray(1 / 3)), expected, rtol=1e-5)

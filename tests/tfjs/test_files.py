@@ -121,7 +121,7 @@ def test_commands_take_a_model_folder(sharded):
 
 def test_a_shard_that_git_did_not_fetch_is_not_taken_for_weights(sharded):
     (sharded / "shard2of3").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n")
-    with pytest.raises(tw.MissingFileError, match="shard2of3 is only a Git LFS pointer"):
+    with pytest.raises(tw.ModelError, match="shard2of3 is only a Git LFS pointer"):
         tw.tfjs.load_model(sharded)
 
 

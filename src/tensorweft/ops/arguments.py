@@ -6,6 +6,8 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tensorweft.errors import ArgumentError, AxisError, DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.dtypes import DType, HostArray
@@ -70,6 +72,11 @@ def as_size(value: Any) -> Dim:
         return value if isinstance(value, Sym) else operator.index(value)
     except TypeError:
         raise DTypeError(f"an integer is needed, not {value!r}") from None
+
+
+def as_whole(value: Any) -> Dim:
+    """Like `as_size`, but a float such as 1e3 will do."""
+    return int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else as_size(value)
 
 
 def as_sizes(values: Any) -> Shape:

@@ -19,7 +19,7 @@ from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, Sym, product
-from tensorweft.ops.arguments import ShapeLike, as_axis, as_dtype, as_floats, as_node, as_shape, as_size
+from tensorweft.ops.arguments import ShapeLike, as_axis, as_dtype, as_floats, as_node, as_shape, as_whole
 from tensorweft.ops.elementwise import cos, erf, exp, log, log1p, maximum, minimum, sqrt
 from tensorweft.ops.searching import argmax
 from tensorweft.tensor.core import Tensor, node_of
@@ -226,14 +226,9 @@ def dropout(key: Key, x: Tensor, rate: float = 0.5) -> Tensor:
     return Tensor(apply("where", node_of(bernoulli(key, rate, scaled.shape)), build.number(0, scaled.dtype), scaled))
 
 
-def _whole(bound: Any) -> Dim:
-    """As Python's integer, since NumPy's would overflow in the width of the range and widen the result."""
-    return int(bound) if isinstance(bound, float) and bound.is_integer() else as_size(bound)
-
-
 def randint(key: Key, shape: ShapeLike, low: Dim, high: Dim, *, dtype: Any = dtypes.int64) -> Tensor:
     """Integers from `low` up to, but not including, `high`."""
-    dtype, low, high = dtypes.canonical(dtype), _whole(low), _whole(high)
+    dtype, low, high = dtypes.canonical(dtype), as_whole(low), as_whole(high)
     if dtype.kind not in "iu":
         raise DTypeError(f"randint needs an integer type, not {dtype}")
     if not dtypes.lowest(dtype) <= low < high <= dtypes.highest(dtype) + 1:

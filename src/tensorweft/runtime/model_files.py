@@ -25,4 +25,4 @@ def refuse_pointer(file: Path) -> None:
     """A clone made without Git LFS has a few lines of text in place of each large file."""
     with file.open("rb") as stream:
         if stream.read(len(_POINTER)) == _POINTER:
-            raise MissingFileError(f"{file} is only a Git LFS pointer; `git lfs pull` fetches its content")
+            raise ModelError(f"{file} is only a Git LFS pointer; `git lfs pull` fetches its content")

@@ -8,7 +8,7 @@ from tensorweft.errors import ArgumentError, DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import apply
 from tensorweft.graph.sym import Dim
-from tensorweft.ops.arguments import Operand, as_axis, as_indices, as_node, as_shape, as_size
+from tensorweft.ops.arguments import Operand, as_axis, as_indices, as_node, as_shape, as_whole
 from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.positions import along, scattered
 
@@ -32,7 +32,7 @@ def one_hot(labels: Tensor, classes: Dim, *, axis: int = -1, dtype: Any = dtypes
     node = as_node(labels)
     if node.dtype.kind not in "iu":
         raise DTypeError(f"labels must be integers, not {node.dtype}")
-    classes = as_size(classes)
+    classes = as_whole(classes)
     if classes < 0:
         raise ArgumentError(f"the number of classes must not be negative, but is {classes}")
     axis = as_axis(axis, node.ndim + 1)

@@ -50,7 +50,7 @@ def cross_entropy(
     scores, wanted = log_softmax(logits), as_node(targets)
     if wanted.dtype.kind != "f":
         likelihood = _picked(node_of(scores), wanted)
-    elif wanted.shape[-1:] == scores.shape[-1:]:
+    elif wanted.shape[-1:] in ((), scores.shape[-1:]):
         likelihood = statistics.sum(scores * Tensor(wanted), axis=-1)
     else:
         raise ShapeError(
