@@ -20,7 +20,7 @@ import tensorweft as tw
 from benchmarks.timing import relative_l2, sample
 
 _COLUMNS = 4096
-_CALLS = 16  # between two waits, so that the wait itself hardly counts
+_CALLS = 64  # between two waits, so that the wait itself hardly counts
 _SMALL_STEPS = 2048
 _CHECKED_ROWS = 8
 

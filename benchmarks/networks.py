@@ -40,7 +40,7 @@ def _randomise(model: nn.Module, convolution_gain: float) -> None:
     """Default initialisation leaves biases at 0 and gains at 1, where a kernel could ignore them unnoticed."""
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
-            if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d) and name == "weight":
+            if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d) and name == "weight":
                 gain = 1.0 if isinstance(module, nn.Linear) else convolution_gain
                 parameter.normal_(0, gain * parameter[0].numel() ** -0.5)
             elif name == "weight" and parameter.ndim == 1:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorweft as tw
-from tensorweft.compiler import windows
+from tensorweft.compiler import lower, windows
 from tensorweft.compiler.options import Options
 from tensorweft.graph import build
 from tensorweft.graph.constant import constant
@@ -40,7 +40,7 @@ def test_every_tile_multiplies_and_applies_its_epilogue(monkeypatch, rows, depth
     tiles = [tile for tile in TILES if tile.fits(target())]
     assert tiles
     for tile in tiles[:: 1 if target().unrolls or splits == 1 else 3]:
-        monkeypatch.setattr(windows, "ranked_variants", lambda *_, tile=tile: [Variant(tile, splits)])
+        monkeypatch.setattr(lower, "ranked_variants", lambda *_, tile=tile: [Variant(tile, splits)])
         dtype = np.float16 if tile.on_units else np.float32
         a, b, bias = (normal(*shape, dtype=dtype) for shape in ((2, rows, depth), (2, depth, columns), (columns,)))
         got = on_device(lambda a, b, c: apply("add", apply("matmul", a, b), c), a, b, bias)
@@ -113,7 +113,7 @@ def test_softmax_and_layer_norm(both_limits, length):
 def test_every_attention_block_with_masked_rows(monkeypatch, zero_masked):
     blocks = [block for block in (*attention._BLOCKS, attention._FOR_FEW_QUERIES) if block.fits(22, 12, target())]
     for block in blocks[: 1 if zero_masked else None]:
-        monkeypatch.setattr(windows, "choose_block", lambda *_, block=block: block)
+        monkeypatch.setattr(lower, "choose_block", lambda *_, block=block: block)
         dtype = np.float16 if block.on_units else np.float32
         q, k, v = (normal(*shape, dtype=dtype) for shape in ((2, 3, 37, 22), (2, 1, 75, 22), (2, 1, 75, 12)))
         bias = np.where(np.arange(75) < 2 * np.arange(37)[:, None], 0, -np.inf).astype(dtype)

@@ -22,7 +22,7 @@ from tensorweft.kernels.expanding_conv import Block, choose_block
 _WIDEST_WINDOW = 5
 _MOST_STEPS = 16
 _MOST_VECTORS = 2  # each takes a binding
-_MOST_WORK = 1000  # multiply-adds for each thread that the device keeps busy
+_MOST_WORK = 800  # multiply-adds for each thread that the device keeps busy
 _CHANNELS_LAST = (0, 1, 2, 3)
 
 PRIMITIVES.update(

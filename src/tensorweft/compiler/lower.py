@@ -19,12 +19,12 @@ from tensorweft.gpu.target import Target
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.composites import decomposed
 from tensorweft.graph.guards import hint, typical
-from tensorweft.graph.node import Node, apply, rewrite
+from tensorweft.graph.node import Node, apply, rewrite, topological
 from tensorweft.graph.reduction import identity
 from tensorweft.graph.sym import Dim, Sym, ceil_div, product, same
 from tensorweft.kernels import maths
 from tensorweft.kernels.attention import choose_block
-from tensorweft.kernels.gemm_variants import Problem, Variant, ranked_variants
+from tensorweft.kernels.gemm_variants import Problem, Variant, estimate, ranked_variants
 from tensorweft.kernels.indices import inverse
 from tensorweft.kernels.reduce import THREADS
 from tensorweft.kernels.rows import LONGEST_ROW
@@ -32,7 +32,9 @@ from tensorweft.kernels.rows import LONGEST_ROW
 _UNROLLED_STEPS = 8
 _MOST_KEYS_IN_SOFTWARE = 1 << 13  # those drivers end loops silently after 65,535 turns
 _FREE_BYTES = 1 << 20
-_LONGEST_LOOP = 1 << 12
+_STEPS_WORTH_A_LAUNCH, _LONGEST_LOOP = 64, 1 << 12
+_BRIEF_PRODUCT = 250  # multiply-adds for each thread that the device keeps busy
+_HOST_MICROSECONDS = 4.0  # for a launch
 
 
 class Lowering:
@@ -41,11 +43,14 @@ class Lowering:
         self.options = options
         self.orders = Orders()
         self._partial_sum_bytes = _FREE_BYTES
+        self._waits_for_host = False
         self.problems: dict[Problem, None] = {}
 
     def run(self, outputs: Sequence[Node]) -> list[Node]:
         # Partial sums may not add much to what the graph needs anyway.
         self._partial_sum_bytes = max(largest_live_bytes(outputs) // 2, _FREE_BYTES)
+        work = [_multiply_adds(node) for node in topological(outputs) if node.op in ("conv", "matmul")]
+        self._waits_for_host = sum(work) < len(work) * _BRIEF_PRODUCT * self.target.parallelism
         return rewrite(outputs, self.lowered)
 
     def lowered(self, node: Node) -> Node | None:
@@ -89,9 +94,10 @@ class Lowering:
     def _reduction_parts(self, outputs: int, extent: int, along_rows: bool) -> int:
         lanes = 4 * THREADS if along_rows else THREADS // 8
         threads = outputs * THREADS if along_rows else max(outputs // 4, 8) * lanes
-        parts = max(
-            min(4 * self.target.parallelism // threads, extent // (8 * lanes)), extent // (lanes * _LONGEST_LOOP)
-        )
+        steps = extent // lanes
+        if steps < _STEPS_WORTH_A_LAUNCH:
+            return 1
+        parts = max(min(4 * self.target.parallelism // threads, steps // 8), steps // _LONGEST_LOOP)
         return 1 << (parts.bit_length() - 1) if parts >= 4 else 1
 
     def matrix_product(self, a: Node, b: Node) -> Node:
@@ -123,7 +129,14 @@ class Lowering:
             return known
         most_splits = self._partial_sum_bytes / (4 * problem.batch * problem.rows * problem.columns)
         fewest = min(variant.splits for variant in ranked)
-        return next(variant for variant in ranked if variant.splits <= max(most_splits, fewest))
+        best, whole = (next(v for v in ranked if v.splits <= max(most, fewest)) for most in (most_splits, 1))
+        saved = estimate(problem, whole, self.target) - estimate(problem, best, self.target)
+        return whole if self._waits_for_host and saved < _HOST_MICROSECONDS else best
+
+
+def _multiply_adds(node: Node) -> int:
+    left, right = node.inputs
+    return hint(node.size * (product(right.shape[:-1]) if node.op == "conv" else left.shape[-1]))
 
 
 def _rounded(size: Dim) -> int:

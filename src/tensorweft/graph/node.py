@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from tensorweft.graph import sym
 from tensorweft.graph.dtypes import DType
+from tensorweft.graph.settings import Setting
 from tensorweft.graph.sym import Dim, Shape, Sym
 
 Type = tuple[Shape, DType]
@@ -84,14 +84,9 @@ def parameter(shape: Shape, dtype: DType) -> Node:
     return Node("input", (), {}, shape, dtype)
 
 
-@contextmanager
-def labelled(label: str) -> Iterator[None]:
+def labelled(label: str) -> Setting[str]:
     """Give the nodes made inside a name, for errors and profiles."""
-    token = _label.set(label)
-    try:
-        yield
-    finally:
-        _label.reset(token)
+    return Setting(_label, label)
 
 
 def topological(outputs: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
@@ -162,10 +157,7 @@ def rewrite(
             new = Node(node.op, inputs, node.attrs, node.shape, node.dtype)
         new.label = node.label
         if rule is not None:
-            token = _label.set(node.label)
-            try:
+            with labelled(node.label):
                 new = rule(new) or new
-            finally:
-                _label.reset(token)
         done[node] = new
     return [done[node] for node in outputs]

@@ -106,7 +106,7 @@ _SPLIT_MICROSECONDS = 3.0  # one more launch, on the device and on the host
 _PARTIAL_SUMS_A_MICROSECOND = 7e5
 
 
-def _estimate(problem: Problem, variant: Variant, target: Target) -> float:
+def estimate(problem: Problem, variant: Variant, target: Target) -> float:
     """Microseconds: a blend of the time that the busiest core computes and the time that one tile waits."""
     tile, splits = variant
     speed, cores = TILES[tile], max(target.parallelism // 496, 1)
@@ -119,7 +119,7 @@ def _estimate(problem: Problem, variant: Variant, target: Target) -> float:
 
 
 def expected_microseconds(problem: Problem, target: Target) -> float:
-    return _estimate(problem, ranked_variants(problem, target)[0], target)
+    return estimate(problem, ranked_variants(problem, target)[0], target)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -130,4 +130,4 @@ def ranked_variants(problem: Problem, target: Target) -> list[Variant]:
     splits += [n for n in (32, 128, 512) if n > fewest and problem.depth >= 256 * n]
     tiles = [tile for tile in TILES if tile.fits(target) and (problem.half or not tile.on_units)]
     variants = [Variant(tile, n) for tile in tiles for n in (fewest, *splits)]
-    return sorted(variants, key=lambda variant: _estimate(problem, variant, target))
+    return sorted(variants, key=lambda variant: estimate(problem, variant, target))

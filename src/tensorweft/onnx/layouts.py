@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from tensorweft.errors import ModelError
 from tensorweft.onnx import elements
@@ -32,6 +32,8 @@ def flatten(values: Sequence[Value]) -> tuple[list[Tensor], Layout]:
 
 def unflatten(items: Iterable[Item], layout: Layout, make: Callable[[Item, int], Any]) -> list[Any]:
     """The values that `layout` describes, each tensor made from the next item and its element type."""
+    if set(map(type, layout)) == {int}:
+        return list(map(make, items, cast("tuple[int, ...]", layout)))
     remaining = iter(items)
 
     def take(element: int) -> Any:

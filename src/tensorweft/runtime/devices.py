@@ -6,8 +6,8 @@ import numbers
 import os
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ from tensorweft.gpu.device import Gpu
 from tensorweft.gpu.textures.device import TextureGpu
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import DType
+from tensorweft.graph.settings import Setting
 
 _INSTALL_ADVICE = "install your GPU's Vulkan, Metal or Direct3D 12 driver (on Debian and Ubuntu: mesa-vulkan-drivers)"
 _TEXTURE_CHOICES = ("texture", "texture-unpacked")
@@ -165,14 +166,9 @@ def default_device() -> Device:
     return device
 
 
-@contextmanager
-def using(device: Device) -> Iterator[None]:
+def using(device: Device) -> AbstractContextManager[None]:
     """Make `device` the default one in this thread or task."""
-    token = _override.set(device)
-    try:
-        yield
-    finally:
-        _override.reset(token)
+    return Setting(_override, device)
 
 
 @dataclass(frozen=True)

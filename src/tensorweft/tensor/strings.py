@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 import numpy as np
 
 from tensorweft.graph.dtypes import HostArray
+from tensorweft.graph.settings import Setting
 
 
 class StringTable:
@@ -25,14 +24,9 @@ class StringTable:
     def decode(self, numbers: HostArray) -> HostArray:
         return np.array(list(self._numbers), object)[numbers.reshape(-1)].reshape(numbers.shape)
 
-    @contextmanager
-    def extended(self) -> Iterator[None]:
+    def extended(self) -> Setting[StringTable]:
         """Make a copy the current table, so that the strings of one run are forgotten after it."""
-        token = _current.set(StringTable(self))
-        try:
-            yield
-        finally:
-            _current.reset(token)
+        return Setting(_current, StringTable(self))
 
 
 _current: ContextVar[StringTable] = ContextVar("strings")
