@@ -11,7 +11,7 @@ CASES = {
     "the attribute p cannot be 3": single("LpNormalization", normal(3), p=3),
     "must be one number has 2": single("TopK", normal(3), ints(1, 2), outputs=2),
     r"invalid inputs or attributes: float\[3\], blocksize=2": single("DepthToSpace", normal(3), blocksize=2),
-    "strides, dilations and padding must not be over": single("Conv", IMAGE, FILTERS, strides=[2**62, 1]),
+    "strides and dilations must not be over": single("Conv", IMAGE, FILTERS, strides=[2**62, 1]),
     "over the limit": single("Conv", IMAGE, FILTERS, strides=[2**30] * 2, pads=[2**29] * 4),
 }
 

@@ -43,3 +43,12 @@ def test_a_scaled_size_keeps_the_rounding_of_float32():
     lengths = [n for multiple in range(2, 9) for n in (41 * multiple + 1, 41 * multiple)]
     assert any(int(np.float32(1 / 41) * np.float32(n)) != n // 41 for n in lengths)
     agree(resized(1 / 41), *({"x": normal(1, n)} for n in lengths), tolerance=1e-3)
+
+
+def test_fitting_an_image_into_a_box_needs_no_new_trace():
+    text = """(float[h, w] x) => (y) {
+        shape = Shape(x)  real = Cast<to=1>(shape)  longest = ReduceMax(real)  scale = Div(box, longest)
+        scaled = Mul(real, scale)  whole = Floor(scaled)  sizes = Cast<to=7>(whole)
+        y = Resize<mode="linear">(x, "", "", sizes) }"""
+    shapes = [(11, 17), (13, 19), (9, 21), (14, 23)]
+    assert agree(model(text, box=np.float32(40)), *({"x": normal(*shape)} for shape in shapes)) == 1

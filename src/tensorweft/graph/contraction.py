@@ -9,12 +9,11 @@ from tensorweft.errors import DTypeError, ShapeError
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.elementwise import joint_shape
-from tensorweft.graph.guards import hint
 from tensorweft.graph.limits import MAX_COMPUTED_ELEMENTS, check_shape
 from tensorweft.graph.movement import Ints, dilated, pad_array, window_counts, windows_array
 from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type
 from tensorweft.graph.reduction import identity, reduce_array
-from tensorweft.graph.sym import MAX_SIZE, Shape
+from tensorweft.graph.sym import Shape
 
 
 def _check_factors(name: str, a: Node, b: Node) -> None:
@@ -39,8 +38,6 @@ def _check_geometry(x: Node, low: Shape, high: Shape, *positive: Shape) -> None:
         raise ShapeError(f"windows, strides, dilations and padding need one entry for each spatial axis of {x.shape}")
     if any(value < 1 for values in positive for value in values) or any(width < 0 for width in low + high):
         raise ShapeError("windows, strides and dilations must be positive, and padding must not be negative")
-    if any(hint(value) > MAX_SIZE for values in (low, high, *positive) for value in values):
-        raise ShapeError(f"windows, strides, dilations and padding must not be over {MAX_SIZE:,}")
 
 
 def _infer_conv(

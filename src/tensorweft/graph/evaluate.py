@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweft.errors import OutOfMemoryError, OutOfRangeError
+from tensorweft.errors import OutOfMemoryError, OutOfRangeError, ShapeError
 from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.indexing import out_of_range_message
@@ -30,6 +30,8 @@ def evaluate_node(node: Node, inputs: Sequence[HostArray], sizes: Mapping[str, i
         raise OutOfRangeError(out_of_range_message(node)) from None
     except MemoryError as error:
         raise OutOfMemoryError(f"{node.label or node.op}: the host has no room: {error}") from None
+    except (OverflowError, ValueError) as error:  # how NumPy refuses a size that it cannot even address
+        raise ShapeError(f"{node.label or node.op}: the host cannot work at these sizes: {error}") from error
 
 
 def evaluate(

@@ -10,7 +10,7 @@ from tensorweft.errors import DTypeError, ShapeError
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import PRIMITIVES, Node, Primitive, Type
-from tensorweft.graph.sym import Dim, Shape, product, same
+from tensorweft.graph.sym import MAX_SIZE, Dim, Shape, product, same
 
 Ints = tuple[int, ...]
 
@@ -80,6 +80,8 @@ def _infer_concat(*parts: Node, axis: int) -> Type:
 
 
 def window_counts(sizes: Shape, window: Shape, strides: Ints, dilations: Ints) -> Shape:
+    if max((*strides, *dilations), default=0) > MAX_SIZE:
+        raise ShapeError(f"strides and dilations must not be over {MAX_SIZE:,}")
     axes = zip(sizes, window, strides, dilations, strict=True)
     counts = tuple((size - dilated(width, dilation)) // stride + 1 for size, width, stride, dilation in axes)
     if any(count < 0 for count in counts):

@@ -1,12 +1,13 @@
 """Exporters scale sizes in floating point, as in `int(floor(height * 0.5))`.
 
 Reading such a size would pin it, and cost a trace for each value. Where exact fractions give the same
-result, the arithmetic is redone in integers, which stay symbolic.
+result, the arithmetic is redone in integers, which stay symbolic. Some of the rest is left to a host step.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -15,19 +16,20 @@ import numpy as np
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.constant import constant
 from tensorweft.graph.dtypes import DType, HostArray
-from tensorweft.graph.guards import hint
+from tensorweft.graph.evaluate import evaluate
 from tensorweft.graph.node import Node, apply, topological
-from tensorweft.graph.sym import Dim, Sym
+from tensorweft.graph.sym import Dim, Sym, variables_in
+from tensorweft.runtime.arrays import Array
+from tensorweft.runtime.tracing import HostResult, current_tracer
 from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.host import known_value
 
 _MOST_SIZES = 16
 _MOST_STEPS = 24
+_ON_COMMON_DENOMINATOR = ("add", "sub", "neg", "max", "min", "reshape", "broadcast", "slice", "concat")
 _LARGEST_DENOMINATOR = 1024
-_SIMPLE_DENOMINATOR = 4096
 _EXACT_FLOATS = 2**24
 _EXACT_HALVES = 2**11
-_FEWEST_SIZES_TRIED = 2**16
 
 
 class _Ratio(NamedTuple):
@@ -38,34 +40,50 @@ class _Ratio(NamedTuple):
 def converted(x: Tensor, dtype: DType) -> Tensor:
     """`x` cast to `dtype`."""
     node = node_of(x)
-    if x.dtype.kind == "f" and dtype.kind == "i" and node.op != "const" and (ratio := _ratio(node, {}, _MOST_STEPS)):
-        node = _rounded(ratio, "trunc")
+    if x.dtype.kind == "f" and dtype.kind == "i" and node.op != "const":
+        ratio = _ratio(node, {}, _MOST_STEPS)
+        node = _rounded(ratio, "trunc") if ratio else _in_each_run(node) or node
     return Tensor(build.cast(node, dtype))
 
 
-def meant_fraction(scale: float) -> Fraction:
-    """The simple fraction that a float32 stands for, such as 1/300; failing that, its own value."""
-    simple = Fraction(scale).limit_denominator(_SIMPLE_DENOMINATOR)
-    return simple if np.float32(simple) == scale else Fraction(scale)
+def _is_small(node: Node) -> bool:
+    return isinstance(node.size, int) and node.size <= _MOST_SIZES
 
 
-def scaled_size(size: Dim, scale: float) -> Dim:
-    """`int(size * scale)`, with the product in float32 unless `scale` is exactly a simple fraction."""
-    ratio = meant_fraction(scale)
-    if ratio.denominator <= _SIMPLE_DENOMINATOR and (ratio == scale or _scales_exactly(size, scale, ratio)):
-        return size * ratio.numerator // ratio.denominator
-    return int(np.float32(scale) * np.float32(int(size)))
+def _needs_only_sizes(step: Node) -> bool:
+    """Whether the host can take `step` when it is given the `size` nodes."""
+    offsets = (*step.attrs.get("starts", ()), *step.attrs.get("low", ()))
+    return _is_small(step) and step.op not in ("input", "device") and not any(isinstance(at, Sym) for at in offsets)
 
 
-def _scales_exactly(size: Dim, scale: float, ratio: Fraction) -> bool:
-    """Whether `scale` and `ratio` give one result. It guards on the stretch of sizes over which they agree."""
-    if not isinstance(size, Sym) or hint(size) * max(scale, 1) > _EXACT_FLOATS // 4:
-        return False
-    tried = np.arange(max(4 * hint(size), _FEWEST_SIZES_TRIED))
-    differs = np.floor(tried.astype(np.float32) * np.float32(scale)) != tried * ratio.numerator // ratio.denominator
-    misses = np.concatenate([[-1], np.flatnonzero(differs), [tried.size]])
-    after = np.searchsorted(misses, hint(size))
-    return bool(int(misses[after - 1]) < size < int(misses[after]))
+def _in_each_run(node: Node) -> Node | None:
+    """`node` as new symbolic sizes, which a host step works out, if it mixes several sizes and nothing else.
+
+    Detection models fit an image's height and width into a box in this way, and would get a trace for each pair.
+    """
+    steps, tracer = topological([node], lambda step: not _is_small(step)), current_tracer()
+    if tracer is None or not all(map(_needs_only_sizes, steps)):
+        return None
+    sizes = {step: step.attrs["value"] for step in steps if step.op == "size"}
+    if len(set().union(*map(variables_in, sizes.values()))) < 2 or any(size < 0 for size in sizes.values()):
+        return None
+    whole = build.cast(node, dtypes.int64)
+
+    def work_out(empties: list[Array]) -> HostResult:
+        given = {step: np.array(empty.shape[0], np.int64) for step, empty in zip(sizes, empties, strict=True)}
+        return HostResult(numbers=evaluate([whole], given)[0].ravel().tolist())
+
+    # Each holds nothing, and its shape tells a size, so the step does not wait for the device.
+    empties = [build.full((size, 0), False, dtypes.bool_) for size in sizes.values()]
+    _, numbers = tracer.host_step("size arithmetic", work_out, empties, None)
+    return build.reshape(sizes_node(numbers), node.shape)
+
+
+def sizes_node(values: Sequence[Dim]) -> Node:
+    """A vector of int64."""
+    if not any(isinstance(value, Sym) for value in values):
+        return constant(np.array(values, np.int64))
+    return build.concat([build.reshape(build.number(value, dtypes.int64), (1,)) for value in values], 0)
 
 
 def _rounded(ratio: _Ratio, how: str) -> Node:
@@ -90,8 +108,7 @@ def _literal(values: HostArray, inverted: bool = False) -> _Ratio | None:
 
 def _ratio(node: Node, seen: dict[Node, _Ratio | None], steps: int) -> _Ratio | None:
     if node not in seen:
-        small = isinstance(node.size, int) and node.size <= _MOST_SIZES
-        ratio = _of_step(node, seen, steps - 1) if small and steps else None
+        ratio = _of_step(node, seen, steps - 1) if steps and _is_small(node) else None
         seen[node] = ratio if ratio and (node.dtype != dtypes.float16 or _fits_float16(ratio)) else None
     return seen[node]
 
@@ -118,7 +135,7 @@ def _of_step(node: Node, seen: dict[Node, _Ratio | None], steps: int) -> _Ratio 
     if node.op in ("floor", "ceil", "trunc"):
         return _Ratio(_rounded(operands[0], node.op), 1)
     # Floats hold only binary fractions exactly. Any other quotient may be moved and rounded, and no more.
-    if node.kind == "elementwise" and any(ratio.denominator.bit_count() > 1 for ratio in operands):
+    if node.kind not in ("view", "map") and any(ratio.denominator.bit_count() > 1 for ratio in operands):
         return None
     if node.op in ("mul", "div"):
         divisor = known_value(Tensor(node.inputs[1])) if node.op == "div" and _is_fixed(node.inputs[1]) else None
@@ -128,7 +145,7 @@ def _of_step(node: Node, seen: dict[Node, _Ratio | None], steps: int) -> _Ratio 
         return _Ratio(
             apply("mul", operands[0].numerator, factor.numerator), operands[0].denominator * factor.denominator
         )
-    if node.op in ("add", "sub", "neg", "max", "min", "reshape", "broadcast", "slice", "concat"):
+    if (node.attrs["combine"] if node.op == "reduce" else node.op) in _ON_COMMON_DENOMINATOR:
         common = math.lcm(*(ratio.denominator for ratio in operands))
         numerators = [build.binary("mul", ratio.numerator, common // ratio.denominator) for ratio in operands]
         return _Ratio(apply(node.op, *numerators, **node.attrs), common)

@@ -10,9 +10,8 @@ import numpy as np
 from tensorweft import ops
 from tensorweft.errors import DTypeError, ShapeError
 from tensorweft.graph import build, dtypes
-from tensorweft.graph.constant import constant
-from tensorweft.graph.sym import Dim, Shape, Sym
-from tensorweft.onnx.size_arithmetic import converted
+from tensorweft.graph.sym import Dim, Shape
+from tensorweft.onnx.size_arithmetic import converted, sizes_node
 from tensorweft.ops.arguments import as_axis
 from tensorweft.ops.indexing import Mode
 from tensorweft.tensor.core import Tensor, node_of
@@ -51,9 +50,7 @@ def axes_of(axes: Integers | None, rank: int) -> list[int]:
 
 
 def size_tensor(values: Sequence[Dim]) -> Tensor:
-    if not any(isinstance(value, Sym) for value in values):
-        return Tensor(constant(np.array(values, np.int64)))
-    return Tensor(build.concat([build.reshape(build.number(value, dtypes.int64), (1,)) for value in values], 0))
+    return Tensor(sizes_node(values))
 
 
 def scalar(x: Tensor) -> Tensor:

@@ -4,21 +4,44 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
 
 from tensorweft.errors import ArgumentError
-from tensorweft.graph.sym import Dim
+from tensorweft.graph.guards import hint
+from tensorweft.graph.sym import Dim, Sym
 from tensorweft.onnx.operators import arguments
 from tensorweft.onnx.operators.arguments import axes_of, numbers
 from tensorweft.onnx.registry import operator
-from tensorweft.onnx.size_arithmetic import meant_fraction, scaled_size
 from tensorweft.ops.image.interpolation import Axis, Interpolation
 from tensorweft.tensor.core import Tensor
+
+_SIMPLE_DENOMINATOR = 4096
+_FEWEST_SIZES_TRIED, _LONGEST_TRIED = 2**16, 2**22
+
+
+def _scales_exactly(size: Dim, scale: float, ratio: Fraction) -> bool:
+    """Whether a float32 product gives the length that `ratio` does. It guards on the sizes around that agree too."""
+    if not isinstance(size, Sym) or hint(size) * max(scale, 1) > _LONGEST_TRIED:
+        return False
+    tried = np.arange(max(4 * hint(size), _FEWEST_SIZES_TRIED))
+    differs = np.floor(tried.astype(np.float32) * np.float32(scale)) != tried * ratio.numerator // ratio.denominator
+    misses = np.concatenate([[-1], np.flatnonzero(differs), [tried.size]])
+    after = np.searchsorted(misses, hint(size))
+    return bool(int(misses[after - 1]) < size < int(misses[after]))
 
 
 def _scaled(size: Dim, scale: float) -> Axis:
     if not 0 < scale < math.inf:
         raise ArgumentError(f"a scale must be positive, not {scale}")
-    return Axis(size, scaled_size(size, scale), *meant_fraction(scale).as_integer_ratio())
+    ratio = Fraction(scale).limit_denominator(_SIMPLE_DENOMINATOR)
+    is_meant = np.float32(ratio) == scale
+    if ratio == scale or (is_meant and _scales_exactly(size, scale, ratio)):
+        return Axis(size, size * ratio.numerator // ratio.denominator, *ratio.as_integer_ratio())
+    # The length is a float32 product in onnxruntime, which no symbolic size can follow.
+    length = int(np.float32(scale) * np.float32(int(size)))
+    return Axis(size, length, *(ratio if is_meant else Fraction(scale)).as_integer_ratio())
 
 
 def _sized(sizes: Sequence[Dim], lengths: Sequence[Dim], policy: str) -> list[Axis]:

@@ -35,7 +35,7 @@ _STEPS = {"nearest": range(1), "linear": range(2), "cubic": range(-1, 3)}
 class _Taps(NamedTuple):
     """For one axis of an image: the pixels that take part in each sample, and their weights, along a first axis."""
 
-    index: Tensor
+    pixel: Tensor
     weight: Tensor
 
 
@@ -61,7 +61,7 @@ def _terms(image: Tensor, leading: Sequence[Tensor], axes: Sequence[_Taps], outs
     def on_own_axis(x: Tensor, at: int) -> Tensor:
         return ops.expand_dims(x, axis=[axis for axis in range(len(axes)) if axis != at])
 
-    indices = [on_own_axis(taps.index, at) for at, taps in enumerate(axes)]
+    indices = [on_own_axis(taps.pixel, at) for at, taps in enumerate(axes)]
     weights = [on_own_axis(taps.weight, at)[..., None] for at, taps in enumerate(axes)]
     return functools.reduce(ops.multiply, weights, pick(image, *leading, *indices, mode=outside))
 
