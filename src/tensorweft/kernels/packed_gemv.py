@@ -60,6 +60,7 @@ def emit_packed_gemv(task: Task) -> list[Launch]:
         steps=kernel.size(ceil_div(depth, stretches * stretch * down)),
         rows=kernel.size(rows),
         depth=kernel.size(depth),
+        two_to_23=kernel.uniform((127 + 23) << 23),  # its bits as a float32
         has_zeros=bool(zeros),
         epsilon=None if epsilon is None else maths.literal(epsilon, dtypes.float32),
     )

@@ -20,7 +20,7 @@ fn add_four(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> { return a + b; }
 // The fields at `shift`, less the middle of their range. Converting integers is slow, so each field is set into the
 // fraction of the power of two whose bit `shift` is worth one.
 # macro field(halves, shift)
-(bitcast<vec4<f32>>(({{halves}} & vec4({{(2 ** bits - 1) * 2 ** shift}}u)) | vec4({{(150 - shift) * 2 ** 23}}u)) - {{2 ** (23 - shift) + middle}}.0)
+(bitcast<vec4<f32>>(({{halves}} & vec4({{(2 ** bits - 1) * 2 ** shift}}u)) | vec4(power{{shift}})) - {{2 ** (23 - shift) + middle}}.0)
 {%- endmacro %}
 
 {{ entry(threads, group_count, subgroups) }}
@@ -29,6 +29,10 @@ fn add_four(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> { return a + b; }
     let y = thread / {{across}}u;
     var sums = vec4(0.0);
     var squares = 0.0;
+    // From a uniform: NVIDIA masks and sets bits in one instruction only if just one operand is a literal.
+    # for shift in range(0, 16, bits)
+    let power{{shift}} = {{two_to_23}} - {{shift * 2 ** 23}}u;
+    # endfor
 
     for (var step = 0u; step < {{steps}}; step++) {
         # for s in range(stretches)
