@@ -11,7 +11,8 @@ import numpy as np
 
 from tensorweft.errors import ArgumentError, UnsupportedError
 from tensorweft.generate.sampling import Sampler
-from tensorweft.onnx.session import InferenceSession, Stepper
+from tensorweft.onnx.session import InferenceSession
+from tensorweft.onnx.stepper import Stepper
 from tensorweft.runtime.arrays import Array, DeviceArray, Reading
 
 _CHUNK = 512  # prompt tokens in one run, which bounds the memory for activations
