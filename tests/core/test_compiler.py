@@ -153,3 +153,30 @@ def test_decomposed_attention_after_a_fused_one():
     x, wide = rng.standard_normal((9, 8), np.float32), rng.standard_normal((8, 600), np.float32) / 8
     got = attended(tw.nn.attention, tw.asarray(x), tw.asarray(wide))
     np.testing.assert_allclose(got, attended(plain, x, wide), atol=1e-4)
+
+
+@pytest.mark.parametrize("softmax_shape", [(6, 9, 9), (2, 3, 9, 9)])
+@pytest.mark.parametrize("keys", [1, 6])
+def test_attention_is_recognised_where_heads_join_and_leave_the_batch(softmax_shape, keys):
+    mask, k = rng.standard_normal((2, 1, 9, 9), np.float32), rng.standard_normal((keys, 8, 9), np.float32)
+
+    def attend(xp, x):
+        scores = xp.reshape(xp.reshape(x @ k * 0.5, (2, 3, 9, 9)) + mask, softmax_shape)
+        weights = xp.exp(scores - xp.max(scores, axis=-1, keepdims=True))
+        return xp.reshape(weights / xp.sum(weights, axis=-1, keepdims=True), (6, 9, 9)) @ x
+
+    gpu, plan, constants = compiled(lambda x: attend(tw, x), (6, 9, 8))
+    assert families(plan) == ["attention"]
+    x = rng.standard_normal((6, 9, 8), np.float32)
+    np.testing.assert_allclose(Executable(gpu, plan, constants).run([x], {}, True)[0], attend(np, x), atol=1e-4)
+
+
+def test_a_small_network_of_constants_is_folded_though_its_middle_is_wide():
+    table, wide = rng.standard_normal((50, 2), np.float32), rng.standard_normal((2, 256), np.float32)
+
+    def biased(xp, x):
+        return x + xp.tanh(xp.asarray(table) @ wide) @ wide.T
+
+    gpu, plan, constants = compiled(lambda x: biased(tw, x), (50, 2))
+    assert families(plan) == ["map"]
+    np.testing.assert_allclose(Executable(gpu, plan, constants).run([table], {}, True)[0], biased(np, table), atol=1e-3)

@@ -134,8 +134,12 @@ PLAIN = """
 }"""
 
 
-def test_a_plain_graph_that_concatenates_its_past_grows_in_place(copies):
-    ours, theirs = tw.InferenceSession(model(PLAIN)), reference(model(PLAIN))
+@pytest.mark.parametrize(
+    "detour", ["present_v = Concat<axis=2>(past_v,", "p = Concat<axis=2>(past_v)  present_v = Concat<axis=2>(p,"]
+)
+def test_a_plain_graph_that_concatenates_its_past_grows_in_place(copies, detour):
+    built = model(PLAIN.replace("present_v = Concat<axis=2>(past_v,", detour))
+    ours, theirs = tw.InferenceSession(built), reference(built)
     found = expected = [None, *normal(2, 3, 2, 4, 8)]
     for step, count in enumerate([1, 1, 3, 1]):
         new = dict(zip("qkv", normal(3, 3, 2, count, 8) + step / 4, strict=True))

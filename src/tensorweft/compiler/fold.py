@@ -1,4 +1,4 @@
-"""Constant folding. It never enlarges a constant, so packed weights stay packed."""
+"""Constant folding. Element-wise steps never enlarge a constant, so packed weights stay packed."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from tensorweft.graph.node import Node, apply, attribute_key
 from tensorweft.graph.sym import Sym
 
 _SMALL_BYTES = 1 << 10
+_WORTH_A_LAUNCH_BYTES = 1 << 19
 _MOST_STEPS = 128
 _NEVER = ("broadcast", "windows", "keep", "gemm", "direct_conv", "short_fft", "custom", "given")
 
@@ -37,11 +38,13 @@ def fold(node: Node) -> Node | None:
         return None
     small = _bytes(node) <= _SMALL_BYTES
     given = [_bytes(source) for source in node.inputs]
-    if not small and (node.op == "reshape" or _bytes(node) > (sum(given) if node.op == "concat" else max(given))):
+    spares_launch = (node.kind == "kernel" or node.op == "gather") and _bytes(node) <= _WORTH_A_LAUNCH_BYTES
+    largest = sum(dict(zip(constants, given, strict=True)).values()) if node.op == "concat" else max(given, default=0)
+    if not small and (node.op == "reshape" or (_bytes(node) > largest and not spares_launch)):
         return None
     # A long chain would overflow the stack, and one that reads each link twice would never end.
     steps = 1 + sum(data.steps for data in constants)
-    if not small and (steps > _MOST_STEPS or _bytes(node) > sum(dict(zip(constants, given, strict=True)).values())):
+    if not small and steps > _MOST_STEPS:
         return None
     shapes = [source.shape for source in node.inputs]
     step = Node(node.op, (), node.attrs, node.shape, node.dtype)

@@ -9,7 +9,7 @@ from tensorweft.graph import build, dtypes
 from tensorweft.graph.composites import score_shape
 from tensorweft.graph.constant import scalar_value
 from tensorweft.graph.node import Node, apply, rewrite, topological, users_of
-from tensorweft.graph.sym import same, same_shape
+from tensorweft.graph.sym import Shape, product, same, same_shape
 
 
 def raise_patterns(outputs: Sequence[Node]) -> list[Node]:
@@ -128,11 +128,27 @@ def _scalar_factor(node: Node) -> tuple[Node, float] | None:
     return None
 
 
-def _scores(node: Node, steps: int = 6) -> tuple[Node, float, list[Node]] | None:
-    """`(product, scale, biases)` where `node` is `product * scale + sum(biases)`."""
+def _regroups(node: Node) -> bool:
+    """Whether it reshapes only the axes before a matrix, as when heads join the batch."""
+    return node.op == "reshape" and node.ndim > 1 and same_shape(node.shape[-2:], node.inputs[0].shape[-2:])
+
+
+def _regrouped(x: Node, old: Shape, new: Shape) -> Node:
+    """`x`, whose axes before its matrix broadcast to those of `old`, for those of `new`."""
+    if same_shape(old, new):
+        return x
+    if same(product(x.shape[:-2]), 1):
+        return build.reshape(x, x.shape[-2:])
+    return build.reshape(build.broadcast(x, old[:-2] + x.shape[-2:]), new[:-2] + x.shape[-2:])
+
+
+def _scores(node: Node, steps: int = 8) -> tuple[Node, float, list[Node]] | None:
+    """`(product, scale, biases)` where `node` is `product * scale + sum(biases)`, but for regrouping."""
     node = _bare(node)
     if node.op == "matmul" or not steps:
         return (node, 1.0, []) if steps else None
+    if _regroups(node) and (inner := _scores(node.inputs[0], steps - 1)):
+        return inner[0], inner[1], [_regrouped(bias, node.inputs[0].shape, node.shape) for bias in inner[2]]
     if (scaled := _scalar_factor(node)) and (inner := _scores(scaled[0], steps - 1)):
         return inner[0], inner[1] * scaled[1], [build.binary("mul", bias, scaled[1]) for bias in inner[2]]
     choices = list(_operands(node, "add"))
@@ -152,6 +168,9 @@ def _scores(node: Node, steps: int = 6) -> tuple[Node, float, list[Node]] | None
 
 def _attention(node: Node) -> Node | None:
     weights, v = _bare(node.inputs[0]), node.inputs[1]
+    shape = weights.shape
+    if _regroups(weights):
+        weights = _bare(weights.inputs[0])
     zero_masked = weights.op == "where" and weights.inputs[0].op == "isnan" and scalar_value(weights.inputs[1]) == 0
     if zero_masked:
         if _bare(weights.inputs[0].inputs[0]) is not _bare(weights.inputs[2]):
@@ -161,16 +180,16 @@ def _attention(node: Node) -> Node | None:
     wide = dtypes.accumulator(v.dtype)
     if found is None or any(bias.dtype.itemsize > wide.itemsize for bias in found[2]):
         return None
-    product, scale, biases = found
+    scores, scale, biases = found
     factors = []
-    for factor in product.inputs:
+    for factor in scores.inputs:
         unscaled, by = _scalar_factor(factor) or (factor, 1.0)
-        factors.append(build.cast(unscaled, v.dtype))
+        factors.append(_regrouped(build.cast(unscaled, v.dtype), scores.shape, shape))
         scale *= by
     q, k = factors[0], build.swap_last(factors[1])
-    if not same_shape(score_shape(q, k, v), weights.shape):
+    if not same_shape(score_shape(q, k, v), shape):
         return None
-    bias = [build.cast(term, wide) for term in biases]
+    bias = [_regrouped(build.cast(term, wide), weights.shape, shape) for term in biases]
     while len(bias) > 1:
         bias.append(apply("add", bias.pop(), bias.pop()))
     return apply("attention", q, k, v, *bias, scale=scale, zero_masked=zero_masked)

@@ -63,7 +63,7 @@ class CacheInput(ports.Input):
 def _extensions(step: Step) -> list[tuple[str, str, int]]:
     """Each input that `step` may extend, with the longer output and the axis."""
     if step.op_type == "Concat":
-        return [(step.inputs[0], step.outputs[0], step.attributes.get("axis", 1))] if step.inputs else []
+        return [(step.inputs[0], step.outputs[0], step.attributes.get("axis", 1))] if step.inputs[1:] else []
     if step.op_type == "If":
         return [
             (past, output, axis)
@@ -82,8 +82,13 @@ def find_caches(proto: GraphProto, graph: Graph) -> dict[str, CacheInput]:
     if not all(value.type.HasField("tensor_type") for value in proto.output):
         return {}
     unclaimed = {value.name: value for value in proto.input if value.name not in graph.weights}
+    originals: dict[str, str] = {}
+    for step in graph.steps:
+        if step.op_type in ("Concat", "Identity") and len(step.inputs) == 1:
+            originals[step.outputs[0]] = originals.get(step.inputs[0], step.inputs[0])
     caches = {}
-    for past, present, axis in (found for step in graph.steps for found in _extensions(step)):
+    for name, present, axis in (found for step in graph.steps for found in _extensions(step)):
+        past = originals.get(name, name)
         if past not in unclaimed or present not in graph.outputs:
             continue
         declared = ports.describe(unclaimed[past])

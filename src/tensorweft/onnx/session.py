@@ -179,7 +179,7 @@ class InferenceSession:
             return [port.accept(feeds[name]) for name, port in inputs.items()], *self._all_fed
         if not self._required <= feeds.keys() <= self._inputs.keys():
             faults = [f"the model has no input {name!r}" for name in feeds if name not in self._inputs]
-            faults += [f"input {name!r} is missing" for name in sorted(self._required - feeds.keys())]
+            faults += [f"input {name!r} is missing" for name in sorted(self._required - feeds.keys(), key=str)]
             raise ArgumentError(f"{'; '.join(faults)} (the inputs are {', '.join(map(repr, self._graph.inputs))})")
         arrays: list[Array] = []
         layout: dict[str, int | tuple[int, ...]] = {}
