@@ -96,6 +96,12 @@ SEGFORMER = Architecture("segformer", "SegformerForSemanticSegmentation", Images
 POOLFORMER = Architecture("poolformer", "PoolFormerForImageClassification", Images(211), _IMAGENET)
 SWIN = Architecture("swin", "SwinForImageClassification", Images(), _IMAGENET)
 DISTILBERT = Architecture("distilbert", "DistilBertModel", Tokens())
+MOBILENETV1 = Architecture("mobilenetv1", "MobileNetV1ForImageClassification", Images(203), _IMAGENET, 1.3)
+PVT = Architecture("pvt", "PvtForImageClassification", Images(), _IMAGENET)
+ALBERT = Architecture(
+    "albert", "AlbertModel", Tokens(30000), {"hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072}
+)
+ELECTRA = Architecture("electra", "ElectraModel", Tokens())
 TINY_BERT = Architecture(
     "tinybert",
     "BertModel",
@@ -113,12 +119,17 @@ SUITES = {
         Case("BERT-base 16×128", BERT, {"batch": 16, "length": 128}),
         Case("ViT-B/16 b1", VIT, {"batch": 1}),
     ],
-    # Other architectures at odd sizes. Nothing is tuned on these: they show whether the speed carries over.
-    "grouped": [
+    # At odd sizes. Nothing is tuned on these: they show whether the speed carries over.
+    "further": [
+        Case("MobileNetV1 203² b3", MOBILENETV1, {"batch": 3}),
+        Case("PVT-Tiny b5", PVT, {"batch": 5}),
+        Case("ALBERT-base 3×77", ALBERT, {"batch": 3, "length": 77}),
+        Case("ELECTRA-small 5×93", ELECTRA, {"batch": 5, "length": 93}),
+    ],
+    # For profiling grouped convolutions, group norms and windowed attention.
+    "varied": [
         Case("ConvNeXt-T 200² b3", CONVNEXT, {"batch": 3}),
         Case("RegNetY-4GF 187² b5", REGNET, {"batch": 5}),
-    ],
-    "further": [
         Case("SegFormer-B0 300² b3", SEGFORMER, {"batch": 3}),
         Case("PoolFormer-S12 211² b5", POOLFORMER, {"batch": 5}),
         Case("Swin-T b3", SWIN, {"batch": 3}),

@@ -169,9 +169,15 @@ class Binder:
             past, size = inputs[position], self._values[number]
             storages[at] = growth.extended_in_place(gpu, past, size, being_read)
             if storages[at] is None:
-                if self._bound and growth.is_outgrown(gpu, past, size):
-                    self.forget_buffers()  # or bind groups would keep every outgrown buffer alive
+                if growth.is_outgrown(gpu, past, size):
+                    self._forget_caches()
                 storages[at] = growth.extended_copy(gpu, past, size)
+
+    def _forget_caches(self) -> None:
+        """Bind groups would keep outgrown buffers alive, those of the plan that took the prompt too."""
+        for holder in list(self._gpu.holders):
+            if isinstance(holder, Binder) and holder._extensions and holder._bound:
+                holder.forget_buffers()
 
     def _resize(self, sizes: Sizes) -> None:
         values = self._evaluate(sizes)

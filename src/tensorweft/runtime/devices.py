@@ -75,6 +75,7 @@ def shared_gpu_of(device: Device) -> Gpu:
     """The GPU of a device that the caller's own wgpu code is about to reach."""
     if type(device._gpu) is not Gpu:
         raise UnsupportedError(f"{device.name} has no wgpu buffers")
+    forks.check_process()
     device._gpu.raw.is_at_risk = True
     device._gpu.raw.flush()
     return device._gpu
