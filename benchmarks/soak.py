@@ -111,6 +111,7 @@ def soak(runs: int, threads: int) -> dict[str, Any]:
                     "host_mb": round(resident_bytes() / _MB, 1),
                 }
             )
+            print(rounds[-1], flush=True)
     wrong = sum(not error <= _TOLERANCE for error in errors)
     return {"device": tw.default_device().name, "wrong": wrong, "largest_error": max(errors), "rounds": rounds}
 
@@ -164,7 +165,6 @@ def main() -> None:
                 print(f"{size / _MB:.0f} MB of {form} weights: {results[form]}")
     if options.runs:
         results |= soak(options.runs, options.threads)
-        print(*results["rounds"], sep="\n")
         print(f"{results['device']}: {results['wrong']} wrong, largest relative error {results['largest_error']:.1e}")
     options.output.parent.mkdir(parents=True, exist_ok=True)
     options.output.write_text(json.dumps(results, indent=1))

@@ -1,4 +1,4 @@
-"""Constant folding. Element-wise steps never enlarge a constant, so packed weights stay packed."""
+"""Constant folding. Only a small kernel may enlarge a constant, so packed weights stay packed."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def fold(node: Node) -> Node | None:
         return None
     small = _bytes(node) <= _SMALL_BYTES
     given = [_bytes(source) for source in node.inputs]
-    spares_launch = (node.kind == "kernel" or node.op == "gather") and _bytes(node) <= _WORTH_A_LAUNCH_BYTES
+    spares_launch = node.kind == "kernel" and _bytes(node) <= _WORTH_A_LAUNCH_BYTES
     largest = sum(dict(zip(constants, given, strict=True)).values()) if node.op == "concat" else max(given, default=0)
     if not small and (node.op == "reshape" or (_bytes(node) > largest and not spares_launch)):
         return None
