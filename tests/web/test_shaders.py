@@ -49,11 +49,13 @@ def every_family(x, long, at, neighbours=_neighbours):
     }
 
 
-def decoding_families(past, row, words, scales):
-    """Kernels that only Python's runtime uses, for one step of a language model."""
+def python_families(past, row, words, scales):
+    """Kernels that only Python's runtime uses: a step of a language model, and of a MobileNet."""
     cache = tw.Tensor(apply("append", node_of(past), node_of(row)))
     product = tw.Tensor(apply("packed_matmul", *map(node_of, (row, words, scales)), bits=4))
-    return cache, product, tw.nn.attention(row[None, None], -cache[None, None], cache[None, None] + 1)
+    expanded = tw.nn.conv(tw.reshape(row[:1, :64], (1, 4, 4, 4)), np.ones((1, 1, 4, 8), np.float32))
+    block = tw.nn.conv(tw.nn.relu(expanded), np.ones((3, 3, 1, 8), np.float32), padding=1, groups=8)
+    return block, cache, product, tw.nn.attention(row[None, None], -cache[None, None], cache[None, None] + 1)
 
 
 def shaders_of(function, examples, options, target):
@@ -85,7 +87,7 @@ def test_every_kernel_family_runs_in_chromium_and_on_wgpu(site, monkeypatch, sub
     tw.web.export(every_family, site.folder, inputs=FEEDS, axes={name: [None] * x.ndim for name, x in FEEDS.items()})
     step = {"past": np.ones((9, 64), np.float32), "row": np.ones((1, 64), np.float32)}
     step |= {"words": np.ones((8, 32), np.uint32), "scales": np.ones((2, 32), np.float32)}
-    assert complaints_about(site, shaders_of(decoding_families, step, Options(), exporting.TARGET)) == []
+    assert complaints_about(site, shaders_of(python_families, step, Options(), exporting.TARGET)) == []
     monkeypatch.undo()
     assert used == FAMILIES.keys() - {"reserve"}  # which has no shader
     site.page.evaluate(
