@@ -149,7 +149,11 @@ def _rounded(size: Dim) -> int:
 
 def _in_parts(x: Node, axis: int, parts: int, fill: object) -> Node:
     """`axis` as two, the first of size `parts`, filled up so that each part stays four-aligned."""
-    length = 4 * ceil_div(x.shape[axis], 4 * parts)
+    return split_axis(x, axis, parts, 4 * ceil_div(x.shape[axis], 4 * parts), fill)
+
+
+def split_axis(x: Node, axis: int, parts: Dim, length: Dim, fill: object) -> Node:
+    """`axis` as `[parts, length]`, filled up at its end."""
     high = [parts * length - size if other == axis else 0 for other, size in enumerate(x.shape)]
     return build.reshape(build.pad(x, [0] * x.ndim, high, fill), (*x.shape[:axis], parts, length, *x.shape[axis + 1 :]))
 

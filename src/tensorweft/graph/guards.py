@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from tensorweft.graph import sym
+from tensorweft.graph.settings import Setting
 from tensorweft.graph.sym import Dim, Sym
 
 Relation = Literal["==", "!=", ">="]
@@ -39,13 +39,8 @@ class Assumptions:
         """Conditions without which another plan might be faster."""
         return [guard for name in sorted(self._preferences) for guard in self._preferences[name]]
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = sym.active_oracle.set(self)
-        try:
-            yield
-        finally:
-            sym.active_oracle.reset(token)
+    def active(self) -> Setting[sym.Oracle | None]:
+        return Setting(sym.active_oracle, self)
 
     def hint(self, value: Dim) -> int:
         key = sym.key_of(value)

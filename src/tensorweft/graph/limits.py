@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from tensorweft.errors import ArgumentError, ModelError, UnsupportedError
 from tensorweft.graph.guards import hint
+from tensorweft.graph.settings import Setting
 from tensorweft.graph.sym import MAX_SIZE, Dim
 
 Body = TypeVar("Body", bound=Hashable)
@@ -85,8 +86,5 @@ _iterations: ContextVar[Iterations | None] = ContextVar("iterations", default=No
 @contextmanager
 def counting_iterations() -> Iterator[Iterations]:
     iterations = _iterations.get() or Iterations()
-    token = _iterations.set(iterations)
-    try:
+    with Setting(_iterations, iterations):
         yield iterations
-    finally:
-        _iterations.reset(token)

@@ -20,6 +20,7 @@ from tensorweft.graph import sym
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.guards import Assumptions
 from tensorweft.graph.node import Node, parameter, rewrite, topological
+from tensorweft.graph.settings import Setting
 from tensorweft.graph.sym import Dim
 from tensorweft.runtime import eager
 from tensorweft.runtime.arrays import Array, leaf
@@ -112,12 +113,8 @@ current_tracer = _tracer.get
 
 @contextmanager
 def _using(tracer: Tracer | None) -> Iterator[None]:
-    token, oracle_token = _tracer.set(tracer), sym.active_oracle.set(tracer.assumptions if tracer else None)
-    try:
+    with Setting(_tracer, tracer), Setting(sym.active_oracle, tracer.assumptions if tracer else None):
         yield
-    finally:
-        _tracer.reset(token)
-        sym.active_oracle.reset(oracle_token)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import hashlib
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ import platformdirs
 
 from tensorweft.errors import OutOfMemoryError
 from tensorweft.gpu.device import Gpu
+from tensorweft.graph.settings import Setting
 from tensorweft.kernels.gemm_variants import Problem, ranked_variants
 from tensorweft.version import VERSION
 
@@ -32,14 +33,9 @@ _requested: ContextVar[bool] = ContextVar("tuning", default=False)
 is_requested = _requested.get
 
 
-@contextlib.contextmanager
-def requested() -> Iterator[None]:
+def requested() -> Setting[bool]:
     """Every plan that runs inside is tuned first."""
-    token = _requested.set(True)
-    try:
-        yield
-    finally:
-        _requested.reset(token)
+    return Setting(_requested, True)
 
 
 def in_background(work: Callable[..., object], *arguments: Any) -> None:

@@ -57,10 +57,7 @@ class TextureLowering(lower.Lowering):
 
 def _in_parts(x: Node, fill: object, length: int = _PART) -> Node:
     """The last axis as parts of `length`."""
-    *others, size = x.shape
-    parts = ceil_div(size, length)
-    padded = build.pad(x, [0] * x.ndim, [0] * len(others) + [parts * length - size], fill)
-    return build.reshape(padded, (*others, parts, length))
+    return lower.split_axis(x, x.ndim - 1, ceil_div(x.shape[-1], length), length, fill)
 
 
 def _conv(lowering: TextureLowering, node: Node) -> Node | None:
