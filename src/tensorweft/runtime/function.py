@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tensorweft.compiler.options import Options
 from tensorweft.errors import UnsupportedError
+from tensorweft.graph.expressions import Sizes
 from tensorweft.graph.node import Node
 from tensorweft.runtime import profiling
 from tensorweft.runtime.arrays import Array
@@ -49,14 +50,28 @@ class Function(Generic[Extra]):
         """With `fetch` the results are host arrays of the caller's own; otherwise they stay on the device."""
         device = default_device()
         sizes = named_sizes(0, list(map(_SHAPE, inputs)))
-        for trace, extra in self._kept(device, inputs):
+        kept = self._kept(device, inputs)
+        for trace, extra in kept:
             if trace.stages[0].holds(sizes) and (arrays := trace.run(inputs, sizes, fetch)) is not None:
                 return Outcome(arrays, extra, sizes)
-        trace, extra = self.trace(inputs, device)
-        arrays = trace.run(inputs, sizes, fetch)
-        if arrays is None:
-            raise UnsupportedError("a size or a branch differed between two runs on the same inputs")
-        return Outcome(arrays, extra, sizes)
+        for trace, extra in self._later_traces(device, inputs, sizes, {trace for trace, _ in kept}):
+            if (arrays := trace.run(inputs, sizes, fetch)) is not None:
+                return Outcome(arrays, extra, sizes)
+        raise UnsupportedError("a size or a branch differed between two runs on the same inputs")
+
+    def _later_traces(
+        self, device: Device, inputs: Sequence[Array], sizes: Sizes, tried: set[Trace]
+    ) -> Iterator[tuple[Trace, Extra]]:
+        """Those that other threads have made meanwhile, and last of all a new one."""
+        while True:
+            with self._lock:
+                untried = (entry for entry in self._kept(device, inputs) if entry[0] not in tried)
+                made = next((entry for entry in untried if entry[0].stages[0].holds(sizes)), None)
+                entry = made or self.trace(inputs, device)
+            yield entry
+            if not made:
+                return
+            tried.add(entry[0])
 
     def trace(self, examples: Sequence[Array], device: Device) -> tuple[Trace, Extra]:
         with self._lock, using(device), profiling.span("compile", "trace"), tracing(self._options) as tracer:

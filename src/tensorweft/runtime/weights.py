@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +19,7 @@ from tensorweft.runtime.arrays import DeviceArray, to_device
 
 _WORKERS = min(os.cpu_count() or 1, 8)
 _uploaded: WeakValueDictionary[tuple[Gpu, Constant], DeviceArray] = WeakValueDictionary()
+_uploading = threading.Lock()  # or plans that compile together would each bring their own copy
 
 
 def _prepared(constants: Sequence[Constant]) -> Iterator[HostArray]:
@@ -32,16 +34,24 @@ def _prepared(constants: Sequence[Constant]) -> Iterator[HostArray]:
             yield started.popleft().result()
 
 
+def _upload(gpu: Gpu, constants: Sequence[Constant]) -> dict[Constant, DeviceArray | None]:
+    check_process()
+    types: deque[tuple[tuple[int, ...], DType]] = deque()
+
+    def noted(array: HostArray) -> HostArray:
+        types.append((array.shape, array.dtype))
+        return array
+
+    with _uploading:
+        found = {data: _uploaded.get((gpu, data)) for data in constants}
+        missing = [data for data, array in found.items() if array is None]
+        for data, storage in zip(missing, gpu.store_constants(map(noted, _prepared(missing))), strict=True):
+            found[data] = _uploaded[gpu, data] = DeviceArray(gpu, storage, *types.popleft())
+    return found
+
+
 def on_device(gpu: Gpu, constants: Sequence[Constant | DeviceArray]) -> list[DeviceArray]:
     found = {data: _uploaded.get((gpu, data)) for data in constants if isinstance(data, Constant)}
     if missing := [data for data, array in found.items() if array is None]:
-        check_process()
-        types: deque[tuple[tuple[int, ...], DType]] = deque()
-
-        def noted(array: HostArray) -> HostArray:
-            types.append((array.shape, array.dtype))
-            return array
-
-        for data, storage in zip(missing, gpu.store_constants(map(noted, _prepared(missing))), strict=True):
-            found[data] = _uploaded[gpu, data] = DeviceArray(gpu, storage, *types.popleft())
+        found |= _upload(gpu, missing)
     return [to_device(gpu, found[data] if isinstance(data, Constant) else data) for data in constants]  # type: ignore[arg-type]
