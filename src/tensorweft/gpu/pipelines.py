@@ -8,37 +8,39 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from tensorweft.gpu.raw import RawDevice, handle_of
+from tensorweft.gpu.raw import RawDevice
 from tensorweft.gpu.target import Shader
 
 _COMPUTE_STAGE = 4
+_KEPT_PIPELINES = 1024  # beside those of living plans; a driver holds up to a megabyte for each
 
 
 class Pipeline(NamedTuple):
     handle: Any
     layout: Any
-    owner: Any  # keeps `handle` alive
 
 
 class Pipelines:
-    def __init__(self, raw: RawDevice, device: Any) -> None:
+    def __init__(self, raw: RawDevice, device: Any, cores: int | None = None) -> None:
         self._raw = raw
         self._device = device
         self._lock = threading.Lock()
         self._layouts: dict[tuple[bool, ...], tuple[Any, Any]] = {}
-        self._compiled: dict[str, Future[Pipeline]] = {}
-        self._workers = ThreadPoolExecutor(os.cpu_count(), "tensorweft-compile")
-
-    @property
-    def count(self) -> int:
-        return len(self._compiled)
+        self._compiled: dict[str, Future[Pipeline]] = {}  # the most recently wanted last
+        self._workers = ThreadPoolExecutor(cores or os.cpu_count(), "tensorweft-compile")
+        self.count = 0
 
     def start(self, shader: Shader) -> Future[Pipeline]:
         """Compile on another core, unless that has been done."""
         with self._lock:
-            if shader.source not in self._compiled:
-                self._compiled[shader.source] = self._workers.submit(self._compile, shader)
-            return self._compiled[shader.source]
+            compiling = self._compiled.pop(shader.source, None)
+            if compiling is None:
+                compiling = self._workers.submit(self._compile, shader)
+                self.count += 1
+            self._compiled[shader.source] = compiling
+            if len(self._compiled) > _KEPT_PIPELINES:
+                del self._compiled[next(iter(self._compiled))]
+            return compiling
 
     def get(self, shaders: Sequence[Shader]) -> list[Pipeline]:
         return [compiling.result() for compiling in list(map(self.start, shaders))]
@@ -48,9 +50,10 @@ class Pipelines:
             pipeline = self._device.create_compute_pipeline(**self._describe(shader))
         except Exception as error:
             with self._lock:  # a kept failure would keep its callers' tensors alive through its traceback
-                del self._compiled[shader.source]
+                self._compiled.pop(shader.source, None)
+                self.count -= 1
             raise self._raw.fault("the driver could not compile a shader", error) from error
-        return Pipeline(handle_of(pipeline), self._layouts[shader.writable][0], pipeline)
+        return Pipeline(self._raw.lasting_handle(pipeline), self._layouts[shader.writable][0])
 
     def _describe(self, shader: Shader) -> dict[str, Any]:
         with self._lock:

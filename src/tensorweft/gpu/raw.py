@@ -90,6 +90,10 @@ class RawDevice:
         self._lib.wgpuBufferAddRef(buffer.handle)
         return self._ffi.cast("WGPUBuffer", buffer.handle)
 
+    def lasting_handle(self, wrapper: Any) -> Any:
+        """A handle that keeps `wrapper` alive."""
+        return self._ffi.gc(handle_of(wrapper), lambda _: wrapper)
+
     def buffer(self, size: int, usage: int) -> Buffer:
         descriptor = self._ffi.new("WGPUBufferDescriptor *", {"size": size, "usage": usage})
         try:

@@ -60,10 +60,7 @@ class Transfers:
 
     def start_download(self, requests: Sequence[tuple[Storage, HostArray]]) -> Download:
         """Queue copies that `Download.finish` will deliver into the contiguous arrays."""
-        pieces: deque[tuple[Buffer, int, HostArray]] = deque()
-        for storage, array in requests:
-            pieces += _pieces(storage, array.reshape(-1).view(np.uint8))
-        download = Download(self, pieces)
+        download = Download(self, requests)
         download.request()
         return download
 
@@ -111,9 +108,12 @@ def _copy_share(pairs: list[tuple[HostArray, HostArray]], share: int, shares: in
 class Download:
     """Copies on their way to the host. If it is abandoned, its staging buffers are dropped with it."""
 
-    def __init__(self, transfers: Transfers, pieces: deque[tuple[Buffer, int, HostArray]]) -> None:
+    def __init__(self, transfers: Transfers, requests: Sequence[tuple[Storage, HostArray]]) -> None:
         self._transfers = transfers
-        self._pieces = pieces
+        self._unqueued = requests  # keeps their memory from the pool until the last copy is queued
+        self._pieces: deque[tuple[Buffer, int, HostArray]] = deque()
+        for storage, array in requests:
+            self._pieces += _pieces(storage, array.reshape(-1).view(np.uint8))
         self._under_way: deque[_Readback] = deque()
 
     def request(self) -> None:
@@ -140,6 +140,8 @@ class Download:
             for readback in fresh:
                 raw.start_map(readback.staging, MAP_READ, readback.size)
         self._under_way += fresh
+        if not pieces:
+            self._unqueued = ()
 
     def finish(self) -> None:
         raw = self._transfers._raw

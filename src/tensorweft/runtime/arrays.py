@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
+from weakref import ref
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Check:
     """The status word of one evaluation: zero, or the position of a message counted from 1."""
 
@@ -70,11 +71,15 @@ def checks_of(values: Iterable[object]) -> tuple[Check, ...]:
 
 
 class Reading:
-    """Arrays of one GPU on their way to the host, together with their checks."""
+    """Arrays of one GPU on their way to the host, together with their checks.
+
+    It keeps neither alive: work is queued in order, so their memory may serve the next run once the copies are queued.
+    """
 
     def __init__(self, gpu: Gpu, arrays: Sequence[DeviceArray], checks: Sequence[Check]) -> None:
         check_process()
-        self._arrays, self._checks = arrays, checks
+        self._arrays = [ref(array) for array in arrays if array.checks]
+        self._checks = [(ref(check), check.messages) for check in checks]
         self._results = [np.empty(array.shape, array.dtype) for array in arrays]
         self.nbytes = sum([result.nbytes for result in self._results])
         self._words = [np.empty(1, np.uint32) for _ in checks]
@@ -83,12 +88,14 @@ class Reading:
 
     def finish(self) -> list[HostArray]:
         self._download.finish()
-        for check, word in zip(self._checks, self._words, strict=True):
+        for (check_if_alive, messages), word in zip(self._checks, self._words, strict=True):
             if word[0]:
-                raise OutOfRangeError(check.messages[word[0] - 1])
-            check.passed = True
-        for array in self._arrays:
-            array.checks = ()
+                raise OutOfRangeError(messages[word[0] - 1])
+            if check := check_if_alive():
+                check.passed = True
+        for array_if_alive in self._arrays:
+            if array := array_if_alive():
+                array.checks = ()
         return self._results
 
 

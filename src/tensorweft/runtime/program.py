@@ -38,7 +38,7 @@ class Program:
         self._lock = threading.Lock()
         self._executables: list[Executable] = []
         self._borrowers: Counter[tuple[int, ...]] = Counter()
-        self._borrowed_seconds = 0.0
+        self._borrowed_seconds = self._last_end = 0.0
         self._textures = None
         if isinstance(self._gpu, TextureGpu):
             from tensorweft.runtime.texture_replay import TextureProgram
@@ -57,7 +57,9 @@ class Program:
             executable = self._tune(executable, sizes)
         started = time.perf_counter()
         results = executable.run(inputs, sizes, fetch)
-        seconds = time.perf_counter() - started
+        ended = time.perf_counter()
+        # Threads that wait together count the time once.
+        seconds, self._last_end = ended - max(started, self._last_end), ended
         if borrowed:
             self._borrowed_seconds += seconds
         elif self._tuner and executable.plan.problems:

@@ -11,6 +11,7 @@ from typing import Any
 from tensorweft.compiler.plan import Plan
 from tensorweft.errors import OutOfMemoryError
 from tensorweft.gpu.device import Gpu
+from tensorweft.gpu.pipelines import Pipelines
 from tensorweft.gpu.raw import Dispatch
 from tensorweft.gpu.sharing import BorrowedStorage
 from tensorweft.graph.expressions import Sizes, checker, evaluator
@@ -36,7 +37,14 @@ def _batches(dispatches: list[Dispatch], scale: int = 1) -> list[list[Dispatch]]
 
 
 class Executable:
-    def __init__(self, gpu: Gpu, plan: Plan, constants: Sequence[Any], example: Sizes | None = None) -> None:
+    def __init__(
+        self,
+        gpu: Gpu,
+        plan: Plan,
+        constants: Sequence[Any],
+        example: Sizes | None = None,
+        cache: Pipelines | None = None,
+    ) -> None:
         self.plan = plan
         names = {name for preference in plan.preferences for name in variables_in(preference.value)}
         self._example = {name: max(size, 1) for name, size in (example or {}).items() if name in names}
@@ -44,7 +52,7 @@ class Executable:
         self.prefers = checker(plan.preferences)
         self.busy_seconds = 0.0
         self._gpu = gpu
-        compiling = [gpu.pipelines.start(launch.shader) for launch in plan.launches]
+        compiling = [(cache or gpu.pipelines).start(launch.shader) for launch in plan.launches]
         with profiling.span("compile", "shaders"):
             self._constants = weights.on_device(gpu, constants)
             pipelines = [pipeline.result() for pipeline in compiling]
@@ -58,25 +66,8 @@ class Executable:
         return math.prod(max(ratio, 1 / ratio) for ratio in ratios)
 
     def run(self, inputs: Sequence[Array], sizes: Sizes, fetch: bool) -> list[Array]:
-        gpu = self._gpu
-        with gpu.raw.lock:
-            storages, bound = self._bind(inputs, sizes)
-            self._submit(bound, sizes, fetch)
-            # From here on the device is at work.
-            checks = checks_of([*inputs, *self._inherited])
-            if status := storages[-1]:
-                checks += (Check(status, self.plan.messages),)
-            outputs = [
-                DeviceArray(gpu, storages[output.slot], shape, output.dtype, checks)
-                for output, shape in zip(self.plan.outputs, self.binder.output_shapes(), strict=True)
-            ]
-            reading = None
-            if fetch or len(checks) > _MOST_UNREAD_CHECKS:
-                reading = Reading(gpu, outputs if fetch else [], checks)
-            # Commands serve once, but what has come up twice will come up again.
-            if bound.uses > 1 and len(bound.dispatches) > _FEW_DISPATCHES and not bound.recorded:
-                self._record_ahead(bound, storages)
-            del storages  # work is queued in order, so the next run may already have them
+        with self._gpu.raw.lock:
+            outputs, reading = self._start(inputs, sizes, fetch)
         if reading is None:
             return list(outputs)
         with profiling.span("download", "outputs", reading.nbytes):
@@ -84,6 +75,27 @@ class Executable:
         for output in outputs:
             output.checks = ()
         return list(fetched if fetch else outputs)
+
+    def _start(self, inputs: Sequence[Array], sizes: Sizes, fetch: bool) -> tuple[list[DeviceArray], Reading | None]:
+        """Queue a run. Only what stays on the device outlives this call, so every thread finds the same buffers."""
+        gpu = self._gpu
+        storages, bound = self._bind(inputs, sizes)
+        self._submit(bound, sizes, fetch)
+        # From here on the device is at work.
+        checks = checks_of([*inputs, *self._inherited])
+        if status := storages[-1]:
+            checks += (Check(status, self.plan.messages),)
+        outputs = [
+            DeviceArray(gpu, storages[output.slot], shape, output.dtype, checks)
+            for output, shape in zip(self.plan.outputs, self.binder.output_shapes(), strict=True)
+        ]
+        reading = None
+        if fetch or len(checks) > _MOST_UNREAD_CHECKS:
+            reading = Reading(gpu, outputs if fetch else [], checks)
+        # Commands serve once, but what has come up twice will come up again.
+        if bound.uses > 1 and len(bound.dispatches) > _FEW_DISPATCHES and not bound.recorded:
+            self._record_ahead(bound, storages)
+        return [] if fetch else outputs, reading
 
     def _bind(self, inputs: Sequence[Array], sizes: Sizes, last_try: bool = False) -> tuple[list[Any], Bound]:
         try:

@@ -11,6 +11,7 @@ from tensorweft.compiler.options import Options
 from tensorweft.compiler.pipeline import compile_graph
 from tensorweft.compiler.plan import Plan
 from tensorweft.gpu.device import Gpu
+from tensorweft.gpu.pipelines import Pipelines
 from tensorweft.graph import dtypes
 from tensorweft.graph.node import Graph, apply, parameter
 from tensorweft.kernels.gemm_variants import Problem, Variant
@@ -37,15 +38,15 @@ def trial_plan(gpu: Gpu, problem: Problem, variant: Variant) -> Plan:
     return compile_graph(Graph([a, b], [apply("matmul", a, b)]), gpu.target, options, {})[0]
 
 
-def time_variants(gpu: Gpu, problem: Problem, variants: Sequence[Variant]) -> list[float]:
+def time_variants(gpu: Gpu, problem: Problem, variants: Sequence[Variant], cache: Pipelines) -> list[float]:
     """Seconds for each variant, with its launches back to back as in a model."""
     batch, rows, columns, depth, half = problem
     dtype = dtypes.float16 if half else dtypes.float32
     plans = [trial_plan(gpu, problem, variant) for variant in variants]
-    gpu.pipelines.get([launch.shader for plan in plans for launch in plan.launches])
+    cache.get([launch.shader for plan in plans for launch in plan.launches])
     factors = [_noise(gpu, (batch, rows, depth), dtype), _noise(gpu, (batch, depth, columns), dtype)]
     repeats = int(min(max(_FLOPS_A_TRIAL / (2 * batch * rows * columns * depth), 1), _MOST_REPEATS))
-    executables = [Executable(gpu, plan, []) for plan in plans]
+    executables = [Executable(gpu, plan, [], cache=cache) for plan in plans]
 
     def trial(executable: Executable) -> float:
         with gpu.raw.lock:

@@ -21,6 +21,7 @@ import platformdirs
 
 from tensorweft.errors import OutOfMemoryError
 from tensorweft.gpu.device import Gpu
+from tensorweft.gpu.pipelines import Pipelines
 from tensorweft.graph.settings import Setting
 from tensorweft.kernels.gemm_variants import Problem, ranked_variants
 from tensorweft.version import VERSION
@@ -67,13 +68,16 @@ class Tuner:
         """Whether anything was measured."""
         from tensorweft.runtime.trials import time_variants
 
+        # The losers' shaders are not kept. In the background one core compiles: the others are serving, and every
+        # thread that has compiled holds on to its share of the heap.
+        cache = Pipelines(self._gpu.raw, self._gpu.wrapper, cores=None if is_requested() else 1)
         with self._lock:
             measured = False
             for problem in problems:
                 ranked = ranked_variants(problem, self._gpu.target)
                 if self.winners.get(str(problem), "") in map(str, ranked) or not threading.main_thread().is_alive():
                     continue
-                seconds = time_variants(self._gpu, problem, ranked[:_CANDIDATES])
+                seconds = time_variants(self._gpu, problem, ranked[:_CANDIDATES], cache)
                 fastest = min(seconds)
                 self._record(problem, str(ranked[seconds.index(fastest) if fastest < _CLEAR_WIN * seconds[0] else 0]))
                 measured = True

@@ -10,7 +10,6 @@ from tensorweft.errors import DeviceError
 from tensorweft.gpu.adapters import Adapter
 from tensorweft.gpu.device import Gpu
 from tensorweft.gpu.pipelines import Pipeline, Pipelines
-from tensorweft.gpu.raw import handle_of
 from tensorweft.gpu.textures.memory import TexturePool, TextureStorage, TextureTransfers
 from tensorweft.gpu.textures.raw import FORMATS, RawRenderer
 from tensorweft.gpu.textures.texels import TextureTarget
@@ -37,15 +36,12 @@ class RenderPipelines(Pipelines):
         self._vertex = {"module": raw.shader_module(_CORNERS), "entry_point": "main"}
         self._fragments: dict[tuple[str, int], Pipeline] = {}
 
-    @property
-    def count(self) -> int:
-        return len(self._fragments)
-
     def fragment(self, source: str, textures: int, words: int) -> Pipeline:
         """Binding 0 is the uniform block and `textures` follow. The target keeps the first `words` of its four."""
         with self._raw.lock:
             if (source, words) not in self._fragments:
                 self._fragments[source, words] = self._link(source, textures, words)
+                self.count += 1
             return self._fragments[source, words]
 
     def _link(self, source: str, textures: int, words: int) -> Pipeline:
@@ -56,7 +52,7 @@ class RenderPipelines(Pipelines):
         module = self._device.create_shader_module(code=source)
         stage = {"module": module, "entry_point": "main", "targets": [{"format": FORMATS[words]}]}
         pipeline = self._device.create_render_pipeline(layout=layout, vertex=self._vertex, fragment=stage)
-        return Pipeline(handle_of(pipeline), group, pipeline)
+        return Pipeline(self._raw.lasting_handle(pipeline), group)
 
 
 class TextureGpu(Gpu):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -106,7 +105,7 @@ class _Decoding(Download):
     def __init__(
         self, transfers: Transfers, words: Download, arriving: list[tuple[TextureStorage, HostArray, HostArray]]
     ) -> None:
-        super().__init__(transfers, deque())
+        super().__init__(transfers, ())
         self._words = words
         self._arriving = arriving
 
