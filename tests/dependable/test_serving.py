@@ -2,6 +2,7 @@ import asyncio
 import gc
 import pickle
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,7 @@ from tfjs.building import Graph, write
 import tensorweft as tw
 from tensorweft.gpu.raw import COPY_DST, COPY_SRC, STORAGE
 from tensorweft.runtime.devices import usable_adapters
+from tensorweft.runtime.program import Program
 
 WEIGHTS = normal(40, 40) / 8
 USAGE = STORAGE | COPY_SRC | COPY_DST
@@ -44,6 +46,30 @@ def test_threads_share_a_session_at_mixed_sizes():
         results = list(pool.map(lambda x: session.run(None, {"x": x})[0], inputs))
     for x, result in zip(inputs, results, strict=True):
         np.testing.assert_allclose(result, expected(x), atol=1e-5)
+
+
+def test_a_compiling_thread_does_not_hold_up_sizes_that_have_a_plan(monkeypatch):
+    session, compile_plan = tw.InferenceSession(onnx_model()), Program._compile
+    compiling, served = threading.Event(), threading.Event()
+
+    def check(rows):
+        x = normal(rows, 40)
+        np.testing.assert_allclose(session.run(None, {"x": x})[0], expected(x), atol=1e-5)
+
+    def slow_compile(program, sizes):
+        compiling.set()
+        assert served.wait(20)
+        return compile_plan(program, sizes)
+
+    check(30)
+    monkeypatch.setattr(Program, "_compile", slow_compile)
+    with ThreadPoolExecutor(1) as pool:
+        far_larger = pool.submit(check, 3000)
+        assert compiling.wait(20)
+        for rows in [30, *[60] * 6]:  # the plan's own size, and one that borrows it
+            check(rows)
+        served.set()
+        far_larger.result()
 
 
 def test_async_runs_leave_the_event_loop_free(tmp_path):

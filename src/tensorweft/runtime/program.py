@@ -36,7 +36,7 @@ class Program:
         self._options = options
         self._tuner = tuning.tuner_for(self._gpu) if self._gpu and options.autotune else None
         self._lock = threading.Lock()
-        self._executables: list[Executable] = []
+        self._executables: tuple[Executable, ...] = ()
         self._borrowers: Counter[tuple[int, ...]] = Counter()
         self._borrowed_seconds = self._last_end = 0.0
         self._textures = None
@@ -69,22 +69,30 @@ class Program:
         return results
 
     def _choose(self, sizes: Sizes) -> tuple[Executable, bool]:
-        """The plan made for sizes like these; or a borrowed one, until a plan of their own would pay."""
+        """A plan, and whether it is borrowed. A compiling thread holds up only those that no plan can serve."""
+        if found := self._existing(sizes, may_compile=not self._lock.locked()):
+            return found
         with self._lock:
-            for executable in self._executables:
-                if executable.prefers(sizes) and executable.accepts(sizes):
-                    return executable, False
-            key = tuple(sizes.values())
-            self._borrowers[key] += 1
-            hot = self._borrowers[key] > _BORROWED_RUNS or self._borrowed_seconds > _BORROWED_SECONDS
-            usable = [other for other in self._executables if other.accepts(sizes)]
-            nearest = min(usable, key=lambda other: other.distance(sizes), default=None)
-            if nearest and nearest.distance(sizes) <= _FARTHEST_LOAN and not hot and not tuning.is_requested():
-                return nearest, True
+            if found := self._existing(sizes, may_compile=True):
+                return found
             self._borrowers.clear()
             self._borrowed_seconds = 0.0
-            self._executables.append(self._compile(sizes))
+            self._executables += (self._compile(sizes),)
             return self._executables[-1], False
+
+    def _existing(self, sizes: Sizes, may_compile: bool) -> tuple[Executable, bool] | None:
+        """The plan made for sizes like these; or a borrowed one, until a plan of their own would pay."""
+        for executable in self._executables:
+            if executable.prefers(sizes) and executable.accepts(sizes):
+                return executable, False
+        key = tuple(sizes.values())
+        hot = self._borrowers[key] >= _BORROWED_RUNS or self._borrowed_seconds > _BORROWED_SECONDS
+        usable = [other for other in self._executables if other.accepts(sizes)]
+        nearest = min(usable, key=lambda other: other.distance(sizes), default=None)
+        if not nearest or nearest.distance(sizes) > _FARTHEST_LOAN or (hot and may_compile) or tuning.is_requested():
+            return None
+        self._borrowers[key] += 1
+        return nearest, True
 
     def _tune(self, old: Executable, sizes: Sizes) -> Executable:
         """Measure the plan's problems, and put a plan with the winners in its place."""
@@ -93,7 +101,7 @@ class Program:
             return old
         new = self._compile(sizes)
         with self._lock:
-            self._executables = [new, *(other for other in self._executables if other is not old)]
+            self._executables = (new, *(other for other in self._executables if other is not old))
         return new
 
     def _compile(self, sizes: Sizes) -> Executable:
