@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensorweft.graph.constant import scalar
-from tensorweft.graph.dtypes import DType
+from tensorweft.graph.dtypes import DType, accumulator
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, Sym, product, same, same_shape
 
@@ -21,6 +21,11 @@ def binary(op: str, x: Node, y: Any) -> Node:
 
 def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else apply("cast", x, dtype=dtype)
+
+
+def widened(x: Node) -> Node:
+    """`x` in the type that its sums are formed in."""
+    return cast(x, accumulator(x.dtype))
 
 
 def conjugate(x: Node) -> Node:
@@ -62,6 +67,10 @@ def narrow(x: Node, axis: int, start: Dim, count: Dim, step: int = 1) -> Node:
     steps, shape = [1] * x.ndim, list(x.shape)
     starts[axis], steps[axis], shape[axis] = start, step, count
     return apply("slice", x, starts=tuple(starts), steps=tuple(steps), shape=tuple(shape))
+
+
+def flipped(x: Node, axis: int) -> Node:
+    return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
 def pad(x: Node, low: Sequence[Dim], high: Sequence[Dim], fill: Any = 0, dilations: Sequence[int] = ()) -> Node:

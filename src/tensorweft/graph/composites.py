@@ -19,13 +19,9 @@ def _infer_row(x: Node, **_: object) -> Type:
     return x.shape, x.dtype
 
 
-def _widened(x: Node) -> Node:
-    return build.cast(x, dtypes.accumulator(x.dtype))
-
-
 def _softmax(x: Node, log: bool) -> Node:
     """Along the last axis."""
-    wide = _widened(x)
+    wide = build.widened(x)
     shifted = apply("sub", wide, build.reduce(wide, "max", [-1]))
     weights = apply("exp", shifted)
     if not log:
@@ -41,7 +37,7 @@ def _softmax(x: Node, log: bool) -> Node:
 
 def normalized(x: Node, centre: bool, epsilon: float, axes: Sequence[int] = (-1,)) -> Node:
     """Layer norm, or without `centre` RMS norm, before any gain or bias. The composite takes the last axis."""
-    wide = _widened(x)
+    wide = build.widened(x)
     if centre:
         wide = apply("sub", wide, build.mean(wide, *axes))
     variance = build.mean(apply("mul", wide, wide), *axes)
@@ -67,11 +63,11 @@ def _infer_attention(q: Node, k: Node, v: Node, bias: Node | None = None, **_: o
 
 def _attention(q: Node, k: Node, v: Node, bias: Node | None = None, *, scale: float, zero_masked: bool) -> Node:
     """`softmax(q kᵀ scale + bias) v`. With `zero_masked`, a row whose scores are all -inf gives zero, not NaN."""
-    scores = build.binary("mul", apply("matmul", _widened(q), build.swap_last(_widened(k))), scale)
-    weights = apply("softmax", scores if bias is None else apply("add", scores, _widened(bias)), log=False)
+    scores = build.binary("mul", apply("matmul", build.widened(q), build.swap_last(build.widened(k))), scale)
+    weights = apply("softmax", scores if bias is None else apply("add", scores, build.widened(bias)), log=False)
     if zero_masked:
         weights = apply("where", apply("isnan", weights), build.number(0, weights.dtype), weights)
-    return build.cast(apply("matmul", weights, _widened(v)), q.dtype)
+    return build.cast(apply("matmul", weights, build.widened(v)), q.dtype)
 
 
 def decomposed(node: Node) -> Node:

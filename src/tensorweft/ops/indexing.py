@@ -167,7 +167,7 @@ def segment_min(data: Operand, segment_ids: Operand, num_segments: Dim) -> Tenso
 def segment_mean(data: Operand, segment_ids: Operand, num_segments: Dim) -> Tensor:
     """The mean of the rows that share an id. An empty segment holds zero."""
     node, index = as_floats(data), Tensor(as_indices(segment_ids))
-    totals = as_node(_segments(build.cast(node, dtypes.accumulator(node.dtype)), index, num_segments, "add"))
+    totals = as_node(_segments(build.widened(node), index, num_segments, "add"))
     ones = build.full(index.shape + (1,) * (node.ndim - index.ndim), 1, dtypes.int32)
     counts = build.binary("max", as_node(_segments(ones, index, num_segments, "add")), 1)
     return Tensor(build.cast(operate("truediv", totals, counts), node.dtype))

@@ -117,6 +117,15 @@ def sliced(x: Tensor, axis: int, start: Dim, stop: Dim) -> Tensor:
     return x[(slice(None),) * axis + (slice(start, stop),)]
 
 
+def pieces(x: Tensor, lengths: Sequence[Dim], axis: int) -> list[Tensor]:
+    """`x` cut along an axis into consecutive parts."""
+    node, at = as_node(x), as_axis(axis, x.ndim)
+    if sum(lengths) != x.shape[at] or any(length < 0 for length in lengths):
+        raise ShapeError(f"cannot split axis {axis} of shape {x.shape} into the lengths {list(lengths)}")
+    ends = itertools.accumulate(lengths)
+    return [Tensor(build.narrow(node, at, end - length, length)) for end, length in zip(ends, lengths, strict=True)]
+
+
 def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Tensor:
     """`x` with axes of size 1 at these positions of the result."""
     node = as_node(x)
@@ -156,7 +165,7 @@ def flip(x: Operand, /, *, axis: Axes = None) -> Tensor:
     node = as_node(x)
     for at in as_axes(axis, node.ndim):
         if node.shape[at] != 0:
-            node = build.narrow(node, at, node.shape[at] - 1, node.shape[at], -1)
+            node = build.flipped(node, at)
     return Tensor(node)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorweft.errors import ArgumentError, DTypeError, ShapeError
-from tensorweft.graph import build, dtypes
+from tensorweft.graph import build
 from tensorweft.graph.guards import hint
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, product
@@ -55,7 +55,7 @@ def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Tensor:
     a, b = (moved(x, [as_axis(axis, x.ndim)], x.ndim) for x in common_nodes(build.conjugate(as_node(x1)), as_node(x2)))
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"vectors of lengths {a.shape[-1]} and {b.shape[-1]} have no dot product")
-    terms = operate("mul", build.cast(a, dtypes.accumulator(a.dtype)), b)
+    terms = operate("mul", build.widened(a), b)
     return Tensor(build.cast(build.reshape(build.reduce(terms, "add", [-1]), terms.shape[:-1]), a.dtype))
 
 

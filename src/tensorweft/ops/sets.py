@@ -8,6 +8,7 @@ from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.ops.arguments import Operand, as_node
 from tensorweft.ops.searching import searchsorted
+from tensorweft.ops.sorting import argsort
 from tensorweft.tensor.core import Tensor, unwrap
 from tensorweft.tensor.elementwise import common_nodes
 from tensorweft.tensor.positions import along, scattered, taken, true_positions
@@ -70,6 +71,13 @@ def unique_inverse(x: Operand, /) -> UniqueInverse:
 def unique_values(x: Operand, /) -> Tensor:
     """The distinct values in ascending order."""
     return unique_all(x).values
+
+
+def in_order_of_appearance(found: UniqueAll) -> UniqueAll:
+    order = argsort(found.indices)
+    return UniqueAll(
+        found.values[order], found.indices[order], argsort(order)[found.inverse_indices], found.counts[order]
+    )
 
 
 def row_ranks(rows: Tensor) -> Tensor:

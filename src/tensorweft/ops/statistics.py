@@ -11,6 +11,7 @@ from tensorweft.graph.node import Node, apply
 from tensorweft.graph.reduction import identity
 from tensorweft.graph.sym import Dim, product
 from tensorweft.ops.arguments import Axes, Operand, as_axes, as_axis, as_dtype, as_floats, as_node, as_size
+from tensorweft.ops.manipulation import flip
 from tensorweft.tensor.core import Tensor, unwrap
 from tensorweft.tensor.elementwise import common_nodes, operate
 from tensorweft.tensor.positions import moved
@@ -18,12 +19,13 @@ from tensorweft.tensor.positions import moved
 _SUM_TYPES = {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}
 
 
-def without_axes(reduced: Node, axes: tuple[int, ...], keepdims: bool) -> Tensor:
-    kept = [size for axis, size in enumerate(reduced.shape) if keepdims or axis not in axes]
-    return Tensor(build.reshape(reduced, kept))
+def without_axes(result: Node, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    kept = [size for axis, size in enumerate(result.shape) if keepdims or axis not in axes]
+    return Tensor(build.reshape(result, kept))
 
 
-def _reduce(x: Node, combine: str, axis: Axes, keepdims: bool) -> Tensor:
+def reduced(x: Node, combine: str, axis: Axes, keepdims: bool) -> Tensor:
+    """Without the standard's rules: the type stays, and no elements give the identity."""
     axes = as_axes(axis, x.ndim)
     return without_axes(build.reduce(x, combine, axes), axes, keepdims)
 
@@ -39,12 +41,12 @@ def _count(x: Node, axes: tuple[int, ...]) -> Dim:
 
 def sum(x: Operand, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The sum. Integers and bools are added in 64 bits unless `dtype` says otherwise."""
-    return _reduce(_summand(x, dtype), "add", axis, keepdims)
+    return reduced(_summand(x, dtype), "add", axis, keepdims)
 
 
 def prod(x: Operand, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The product. Integers and bools are multiplied in 64 bits unless `dtype` says otherwise."""
-    return _reduce(_summand(x, dtype), "mul", axis, keepdims)
+    return reduced(_summand(x, dtype), "mul", axis, keepdims)
 
 
 def check_not_empty(x: Node, axes: tuple[int, ...]) -> None:
@@ -54,7 +56,7 @@ def check_not_empty(x: Node, axes: tuple[int, ...]) -> None:
 
 def _extreme(x: Node, combine: str, axis: Axes, keepdims: bool) -> Tensor:
     check_not_empty(x, as_axes(axis, x.ndim))
-    return _reduce(x, combine, axis, keepdims)
+    return reduced(x, combine, axis, keepdims)
 
 
 def max(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
@@ -69,16 +71,16 @@ def min(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 def all(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether every element is nonzero."""
-    return _reduce(build.cast(as_node(x), dtypes.bool_), "min", axis, keepdims)
+    return reduced(build.cast(as_node(x), dtypes.bool_), "min", axis, keepdims)
 
 
 def any(x: Operand, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether some element is nonzero."""
-    return _reduce(build.cast(as_node(x), dtypes.bool_), "max", axis, keepdims)
+    return reduced(build.cast(as_node(x), dtypes.bool_), "max", axis, keepdims)
 
 
 def _wide_mean(x: Node, axes: tuple[int, ...]) -> Node:
-    total = build.reduce(build.cast(x, dtypes.accumulator(x.dtype)), "add", axes)
+    total = build.reduce(build.widened(x), "add", axes)
     return build.binary("div", total, _count(x, axes))
 
 
@@ -117,10 +119,10 @@ def _cumulative(x: Node, combine: str, axis: int | None, include_initial: bool) 
         raise ArgumentError(f"an axis is needed to accumulate a tensor of shape {x.shape}")
     x = build.reshape(x, x.shape or (1,))
     at, last = as_axis(axis or 0, x.ndim), x.ndim - 1
-    running = apply("scan", moved(x, [at], last), combine=combine)
+    totals = apply("scan", moved(x, [at], last), combine=combine)
     if include_initial:
-        running = build.pad(running, [0] * last + [1], [0] * x.ndim, identity(combine, x.dtype))
-    return Tensor(moved(running, [last], at))
+        totals = build.pad(totals, [0] * last + [1], [0] * x.ndim, identity(combine, x.dtype))
+    return Tensor(moved(totals, [last], at))
 
 
 def cumulative_sum(
@@ -135,6 +137,13 @@ def cumulative_prod(
 ) -> Tensor:
     """Running products along an axis, after a one if `include_initial`."""
     return _cumulative(_summand(x, dtype), "mul", axis, include_initial)
+
+
+def running(x: Tensor, combine: str, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    """Running totals as models have them: in the type of `x`, perhaps without each element's own, or from the end."""
+    totals = _cumulative(as_node(flip(x, axis=axis) if reverse else x), combine, axis, exclusive)
+    totals = Tensor(build.narrow(as_node(totals), axis, 0, x.shape[axis]))
+    return flip(totals, axis=axis) if reverse else totals
 
 
 def diff(

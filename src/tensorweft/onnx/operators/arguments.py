@@ -87,7 +87,7 @@ def channels_first(x: Tensor) -> Tensor:
 
 def widened(x: Tensor) -> Tensor:
     """`x` in the type that its sums are formed in."""
-    return ops.astype(x, dtypes.accumulator(x.dtype))
+    return Tensor(build.widened(node_of(x)))
 
 
 def one_type(*tensors: Tensor) -> None:

@@ -14,9 +14,9 @@ from tensorweft.graph.node import Node
 from tensorweft.graph.sym import Dim, product
 from tensorweft.onnx.operators.arguments import along, narrow, positions, sizes
 from tensorweft.onnx.operators.attention import merge_heads, rotated, spelled_out_attention, split_heads
-from tensorweft.onnx.operators.shapes import pieces
 from tensorweft.onnx.registry import MICROSOFT, operator
 from tensorweft.ops import nn
+from tensorweft.ops.manipulation import pieces
 from tensorweft.tensor.core import Tensor, node_of
 
 

@@ -13,9 +13,9 @@ from tensorweft.onnx.operators.arguments import channels_first, channels_last, p
 from tensorweft.onnx.operators.convolution import conv
 from tensorweft.onnx.operators.linear import gemm
 from tensorweft.onnx.operators.normalization import layer_normalization, rms_normalization
-from tensorweft.onnx.operators.shapes import pieces
 from tensorweft.onnx.registry import MICROSOFT, operator
 from tensorweft.ops import nn
+from tensorweft.ops.manipulation import pieces
 from tensorweft.tensor.core import Tensor
 
 _PARAMETER_NAMES = {"Clip": ("min", "max"), "Selu": ("alpha", "gamma")}

@@ -11,9 +11,9 @@ from tensorweft.graph import dtypes
 from tensorweft.graph.sym import Dim
 from tensorweft.onnx.operators.arguments import along, plus
 from tensorweft.onnx.operators.attention import merge_heads, rotary_embedding, split_heads
-from tensorweft.onnx.operators.shapes import pieces
 from tensorweft.onnx.registry import MICROSOFT, operator
 from tensorweft.ops import nn
+from tensorweft.ops.manipulation import pieces
 from tensorweft.tensor.core import Tensor
 
 

@@ -16,8 +16,8 @@ from tensorweft.graph import dtypes
 from tensorweft.onnx import registry
 from tensorweft.onnx.operators.arguments import positions
 from tensorweft.onnx.operators.quantization import centred
-from tensorweft.onnx.operators.shapes import pieces
 from tensorweft.onnx.registry import MICROSOFT, operator
+from tensorweft.ops.manipulation import pieces
 from tensorweft.tensor.core import Tensor
 from tensorweft.transforms.recurrence import recur
 

@@ -9,6 +9,7 @@ from tensorweft.graph import build, dtypes
 from tensorweft.graph.sym import product
 from tensorweft.onnx.operators.arguments import Integers, axes_of, widened
 from tensorweft.onnx.registry import operator
+from tensorweft.ops.statistics import running
 from tensorweft.tensor.core import Tensor, node_of
 
 Reducer = Callable[[Tensor, list[int]], Tensor]
@@ -69,15 +70,12 @@ _register_search("ArgMax", ops.argmax)
 _register_search("ArgMin", ops.argmin)
 
 
-def _register_running(name: str, accumulate: Callable[..., Tensor]) -> None:
+def _register_running(name: str, combine: str) -> None:
     @operator(name)
-    def running(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    def totals(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         [along] = axes_of(axis, x.ndim)
-        ordered = ops.flip(x, axis=along) if reverse else x
-        totals = accumulate(ordered, axis=along, dtype=x.dtype, include_initial=bool(exclusive))
-        totals = Tensor(build.narrow(node_of(totals), along, 0, x.shape[along]))
-        return ops.flip(totals, axis=along) if reverse else totals
+        return running(x, combine, along, bool(exclusive), bool(reverse))
 
 
-_register_running("CumSum", ops.cumulative_sum)
-_register_running("CumProd", ops.cumulative_prod)
+_register_running("CumSum", "add")
+_register_running("CumProd", "mul")

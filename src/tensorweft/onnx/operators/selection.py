@@ -11,7 +11,7 @@ from tensorweft.onnx.operators import text
 from tensorweft.onnx.operators.arguments import scalar, size
 from tensorweft.onnx.registry import operator
 from tensorweft.ops.image.suppression import select_boxes
-from tensorweft.ops.sets import row_ranks
+from tensorweft.ops.sets import in_order_of_appearance, row_ranks
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.host import call_on_host
 
@@ -37,10 +37,8 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
     if axis is not None:
         rows = ops.moveaxis(keys, axis, 0)
         keys = row_ranks(ops.reshape(rows, (rows.shape[0], -1))) if x.size else ops.zeros(rows.shape[0])
-    _, first, inverse, counts = ops.unique_all(ops.reshape(keys, keys.size))
-    if not sorted:
-        order = ops.argsort(first)
-        first, inverse, counts = ops.take(first, order), ops.take(ops.argsort(order), inverse), ops.take(counts, order)
+    found = ops.unique_all(ops.reshape(keys, keys.size))
+    _, first, inverse, counts = found if sorted else in_order_of_appearance(found)
     return ops.take(x, first, axis=axis), first, inverse, counts
 
 

@@ -12,8 +12,8 @@ from tensorweft.graph.sym import Dim, same_shape
 from tensorweft.onnx import elements
 from tensorweft.onnx.graph import Closure, Value
 from tensorweft.onnx.operators.arguments import scalar, size, sizes
-from tensorweft.onnx.operators.shapes import pieces
 from tensorweft.onnx.registry import operator
+from tensorweft.ops.manipulation import pieces
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.host import known_value
 

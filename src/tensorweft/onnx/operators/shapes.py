@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 from tensorweft import ops
-from tensorweft.errors import ShapeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.limits import check_length
-from tensorweft.graph.sym import Dim, ceil_div, product
+from tensorweft.graph.sym import ceil_div, product
 from tensorweft.onnx.graph import Value
-from tensorweft.onnx.operators.arguments import Integers, axes_of, integers, narrow, one_type, size_tensor, sizes
+from tensorweft.onnx.operators.arguments import Integers, axes_of, integers, one_type, size_tensor, sizes
 from tensorweft.onnx.registry import operator
 from tensorweft.ops.arguments import as_axis
+from tensorweft.ops.manipulation import pieces
 from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.host import known_value, read_sizes
 
@@ -89,15 +88,6 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
     # Exporters leave empty inputs of any rank behind, which onnxruntime ignores.
     filled = [part for part in parts if not any(type(size) is int and size == 0 for size in part.shape)]
     return ops.concat(filled or parts, axis=axis)
-
-
-def pieces(x: Tensor, lengths: Sequence[Dim], axis: int) -> list[Tensor]:
-    if sum(lengths) != x.shape[as_axis(axis, x.ndim)]:
-        raise ShapeError(f"cannot split axis {axis} of shape {x.shape} into the lengths {list(lengths)}")
-    return [
-        narrow(x, axis, end - length, length)
-        for end, length in zip(itertools.accumulate(lengths), lengths, strict=True)
-    ]
 
 
 @operator("Split")

@@ -53,7 +53,7 @@ def _lapack(name: str, *operands: Node, **options: Any) -> list[Tensor]:
         return [np.asarray(result) for result in (results if isinstance(results, tuple) else [results])]
 
     dtype = nodes[0].dtype
-    results = call_on_host(f"linalg.{name}", compute, [Tensor(build.cast(x, dtypes.accumulator(dtype))) for x in nodes])
+    results = call_on_host(f"linalg.{name}", compute, [Tensor(build.widened(x)) for x in nodes])
     return [result.astype(dtype) for result in results] if dtype == dtypes.float16 else results
 
 

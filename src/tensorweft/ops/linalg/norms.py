@@ -31,7 +31,7 @@ def _norm(sizes: Node, axes: tuple[int, ...], order: float) -> Node:
 
 
 def _magnitudes(x: Node) -> Node:
-    return apply("abs", build.cast(x, dtypes.accumulator(x.dtype)))
+    return apply("abs", build.widened(x))
 
 
 def vector_norm(x: Operand, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Tensor:

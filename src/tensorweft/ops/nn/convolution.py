@@ -134,7 +134,7 @@ def _phase_filters(w: Node, strides: Ints, groups: int) -> Node:
     w = build.pad(w, (0,) * w.ndim, (*missing, 0, 0))
     split = [size for pair in zip(taps, strides, strict=True) for size in pair]
     w = build.reshape(w, (*split, features, groups, channels // groups))
-    for at, count in enumerate(taps):
-        w = build.narrow(w, 2 * at, count - 1, count, -1)
+    for at in range(rank):
+        w = build.flipped(w, 2 * at)
     w = build.transpose(w, (*range(0, 2 * rank, 2), 2 * rank + 2, 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank))
     return build.reshape(w, (*taps, channels // groups, groups * product(strides) * features))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorweft.errors import ShapeError
-from tensorweft.graph import build, dtypes
+from tensorweft.graph import build
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import product
 from tensorweft.ops.arguments import as_axes, as_floats, as_size
@@ -76,7 +76,7 @@ def batch_norm(
     """`(x - mean) / sqrt(variance + epsilon) * gain + bias`, where the statistics broadcast against `x`."""
     image, spread = as_floats(x), as_floats(variance)
     # As one scale and one shift, which fold into constants when the statistics are constants.
-    widened = Tensor(build.cast(spread, dtypes.accumulator(spread.dtype)))
+    widened = Tensor(build.widened(spread))
     scale = _affine(node_of(rsqrt(widened + epsilon)), gain, None)
     shift = _affine(node_of(-scale), mean, bias)
     return Tensor(build.cast(node_of(_affine(image, scale, shift)), image.dtype))

@@ -66,7 +66,7 @@ def avg_pool(
     """The mean of each window. With `count_padding`, padding counts as zeros; otherwise it is left out."""
     image = as_floats(x)
     geometry, asked = pool_geometry(image, window, stride, padding, dilation, ceil_mode)
-    total = apply("pool", build.cast(image, dtypes.accumulator(image.dtype)), combine="add", **geometry)
+    total = apply("pool", build.widened(image), combine="add", **geometry)
     count = build.number(1, dtypes.int32)
     for axis, size in enumerate(image.shape[1:-1]):
         width, step, before, after, gap = (values[axis] for values in geometry.values())

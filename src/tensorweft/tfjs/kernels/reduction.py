@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal
 
 from tensorweft import ops
 from tensorweft.errors import ShapeError
-from tensorweft.graph import build
 from tensorweft.graph.sym import Dim
 from tensorweft.ops import nn
-from tensorweft.ops.arguments import Axes, as_axes, as_axis, as_node, as_size
-from tensorweft.ops.manipulation import sliced
+from tensorweft.ops.arguments import Axes, as_axis, as_node, as_size
 from tensorweft.ops.searching import insertion_points
-from tensorweft.ops.sets import row_ranks
-from tensorweft.ops.statistics import without_axes
+from tensorweft.ops.sets import in_order_of_appearance, row_ranks
+from tensorweft.ops.statistics import reduced, running
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.calls import Implementation
 from tensorweft.tfjs.kernels.arithmetic import without_nan
@@ -27,27 +24,18 @@ def _countable(x: Tensor) -> Tensor:
     return x.astype(ops.int32) if x.dtype.kind == "b" else x
 
 
-def _totalling(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """`function` in TF.js's types, where the Array API would widen integers."""
-    return lambda x, **settings: function(x, dtype=_countable(x).dtype, **settings)
-
-
-def _extreme(combine: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    """Of no elements, such as no detections, it is infinite, where the Array API would raise."""
-    axes = as_axes(axis, x.ndim)
-    return without_axes(build.reduce(as_node(x), combine, axes), axes, keepdims)
-
-
 def _reducing(function: Callable[..., Tensor]) -> Implementation:
     return lambda x, axis=None, keep_dims=False: function(x, axis=axis, keepdims=keep_dims)
 
 
-def _accumulating(function: Callable[..., Tensor]) -> Implementation:
+def _totalling(combine: str) -> Implementation:
+    """In TF.js's types, where the Array API would widen integers."""
+    return lambda x, axis=None, keep_dims=False: reduced(as_node(_countable(x)), combine, axis, keep_dims)
+
+
+def _accumulating(combine: str) -> Implementation:
     def accumulate(x: Tensor, axis: Any = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
-        at = as_axis(axis, x.ndim)
-        running = function(ops.flip(x, axis=at) if reverse else x, axis=at, include_initial=exclusive)
-        running = sliced(running, at, 0, x.shape[at])
-        return ops.flip(running, axis=at) if reverse else running
+        return running(_countable(x), combine, as_axis(axis, x.ndim), exclusive, reverse)
 
     return accumulate
 
@@ -56,17 +44,22 @@ KERNELS.update(
     All=_reducing(ops.all),
     Any=_reducing(ops.any),
     Mean=_reducing(ops.mean),
-    Min=_reducing(partial(_extreme, "min")),
-    Prod=_reducing(_totalling(ops.prod)),
-    Sum=_reducing(_totalling(ops.sum)),
-    Cumprod=_accumulating(_totalling(ops.cumulative_prod)),
-    Cumsum=_accumulating(_totalling(ops.cumulative_sum)),
+    Prod=_totalling("mul"),
+    Sum=_totalling("add"),
+    Cumprod=_accumulating("mul"),
+    Cumsum=_accumulating("add"),
 )
+
+
+@kernel("Min")
+def min_(x: Tensor, axis: Axes = None, keep_dims: bool = False) -> Tensor:
+    """Of no elements, such as no detections, it is infinite, where the Array API would raise."""
+    return reduced(as_node(x), "min", axis, keep_dims)
 
 
 @kernel("Max")
 def max_(x: Tensor, reduction_indices: Axes = None, keep_dims: bool = False) -> Tensor:
-    return _extreme("max", x, reduction_indices, keep_dims)
+    return reduced(as_node(x), "max", reduction_indices, keep_dims)
 
 
 @kernel("ArgMax")
@@ -107,9 +100,8 @@ def unique(x: Tensor, axis: Any = 0) -> tuple[Tensor, Tensor]:
     if x.dtype.kind == "f":
         # Compared by their bits, with one pattern for every NaN and one for both zeros.
         rows = ops.where(ops.isnan(rows), -1, ops.where(rows == 0, 0, ops.bitcast(rows, ops.int32)))
-    found = ops.unique_all(rows[:, 0] if rows.shape[1] == 1 else row_ranks(rows))
-    order = ops.argsort(found.indices)
-    return ops.take(x, found.indices[order], axis=at), ops.argsort(order)[found.inverse_indices].astype(ops.int32)
+    found = in_order_of_appearance(ops.unique_all(rows[:, 0] if rows.shape[1] == 1 else row_ranks(rows)))
+    return ops.take(x, found.indices, axis=at), found.inverse_indices.astype(ops.int32)
 
 
 @kernel("DenseBincount")

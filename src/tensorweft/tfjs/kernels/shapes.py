@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 from tensorweft import ops
@@ -11,7 +10,7 @@ from tensorweft.errors import ShapeError
 from tensorweft.graph.limits import check_length
 from tensorweft.graph.sym import Dim, Shape, product
 from tensorweft.ops.arguments import Axes, Operand, ShapeLike, as_axis, as_shape, as_sizes, check_choice
-from tensorweft.ops.manipulation import sliced
+from tensorweft.ops.manipulation import pieces
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.kernels.geometry import channels_last, in_format
 from tensorweft.tfjs.kernels.registry import kernel
@@ -75,10 +74,7 @@ def split(x: Tensor, num_or_size_splits: ShapeLike, axis: Any = 0) -> list[Tenso
     else:
         given = as_sizes(num_or_size_splits)
         sizes = [x.shape[at] - sum(given) - 1 if size == -1 else size for size in given]
-    if sum(sizes) != x.shape[at] or any(size < 0 for size in sizes):
-        raise ShapeError(f"an axis of size {x.shape[at]} cannot be split into {sizes}")
-    ends = accumulate(sizes)
-    return [sliced(x, at, end - size, end) for size, end in zip(sizes, ends, strict=True)]
+    return pieces(x, sizes, at)
 
 
 @kernel("Slice")

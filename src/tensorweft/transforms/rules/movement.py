@@ -10,10 +10,6 @@ from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, Shape, ceil_div, same
 
 
-def flipped(x: Node, axis: int) -> Node:
-    return build.narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
-
-
 def pad_axis(x: Node, axis: int, before: Dim, after: Dim, fill: int = 0, dilation: int = 1) -> Node:
     def only_there(value: Dim, elsewhere: int) -> list[Dim]:
         return [value if at == axis % x.ndim else elsewhere for at in range(x.ndim)]
@@ -32,7 +28,7 @@ def _slice(node: Node, g: Node, _: int) -> Node | None:
     for axis, (start, step) in enumerate(zip(node.attrs["starts"], node.attrs["steps"], strict=True)):
         end = start + (node.shape[axis] - 1) * step
         if step < 0:
-            g, start, end = flipped(g, axis), end, start
+            g, start, end = build.flipped(g, axis), end, start
         low.append(start)
         high.append(node.inputs[0].shape[axis] - 1 - end)
     return build.pad(g, low, high, 0, [abs(step) for step in node.attrs["steps"]])

@@ -9,7 +9,7 @@ from tensorweft.graph.movement import Ints
 from tensorweft.graph.node import Node, apply
 from tensorweft.tensor.core import Tensor, node_of
 from tensorweft.tensor.positions import over_merged_axes
-from tensorweft.transforms.rules.movement import flipped, kept_where, pad_axis
+from tensorweft.transforms.rules.movement import kept_where, pad_axis
 
 
 def _shifted(x: Node, distance: int, fill: int) -> Node:
@@ -27,7 +27,7 @@ def other_factors(x: Node, axes: Ints) -> Node:
 
     def in_rows(rows: Node) -> Node:
         last = rows.ndim - 1
-        return apply("mul", _products_before(rows), flipped(_products_before(flipped(rows, last)), last))
+        return apply("mul", _products_before(rows), build.flipped(_products_before(build.flipped(rows, last)), last))
 
     return over_merged_axes(x, axes, in_rows)
 
@@ -56,7 +56,7 @@ def _running_product(x: Node, g: Node) -> Node:
 def _scan(node: Node, g: Node, _: int) -> Node:
     x, combine, last = node.inputs[0], node.attrs["combine"], node.ndim - 1
     if combine == "add":
-        return flipped(apply("scan", flipped(g, last), combine="add"), last)
+        return build.flipped(apply("scan", build.flipped(g, last), combine="add"), last)
     if combine == "mul":
         return _running_product(build.conjugate(x), g)
     places = build.reshape(apply("iota", size=x.size), x.shape)
@@ -66,22 +66,19 @@ def _scan(node: Node, g: Node, _: int) -> Node:
     )
 
 
-def _widened(x: Node) -> Tensor:
-    return Tensor(build.cast(x, dtypes.accumulator(x.dtype)))
-
-
 def _row_sum(x: Tensor) -> Tensor:
     return Tensor(build.reduce(node_of(x), "add", [-1]))
 
 
 def _softmax(node: Node, cotangent: Node, _: int) -> Node:
-    y, g = _widened(node), _widened(cotangent)
+    y, g = (Tensor(build.widened(x)) for x in (node, cotangent))
     result = g - Tensor(apply("exp", node_of(y))) * _row_sum(g) if node.attrs["log"] else y * (g - _row_sum(g * y))
     return build.cast(node_of(result), node.dtype)
 
 
 def _normalize(node: Node, cotangent: Node, _: int) -> Node:
-    x, y, g, count = _widened(node.inputs[0]), _widened(node), _widened(cotangent), node.shape[-1]
+    x, y, g = (Tensor(build.widened(value)) for value in (node.inputs[0], node, cotangent))
+    count = node.shape[-1]
     result = g - y * (_row_sum(g * y) / count)
     if node.attrs["centre"]:
         x, result = x - _row_sum(x) / count, result - _row_sum(g) / count
