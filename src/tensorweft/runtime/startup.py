@@ -14,13 +14,13 @@ Loaded = TypeVar("Loaded")
 
 
 def while_device_opens(load: Callable[[], Loaded], device: object = None) -> tuple[Loaded, Device]:
-    opener = ThreadPoolExecutor(1, "tensorweft-open")
-    opening = opener.submit(contextvars.copy_context().run, get_device, device)
-    opener.shutdown(wait=False)
-    loaded = load()
-    if not opening.done():
-        from tensorweft.compiler import pipeline  # noqa: F401
-        from tensorweft.kernels.builder import load_templates
+    # Even a failed load waits for the thread, so that no warning of the device's comes after the error.
+    with ThreadPoolExecutor(1, "tensorweft-open") as opener:
+        opening = opener.submit(contextvars.copy_context().run, get_device, device)
+        loaded = load()
+        if not opening.done():
+            from tensorweft.compiler import pipeline  # noqa: F401
+            from tensorweft.kernels.builder import load_templates
 
-        load_templates(lambda: not opening.done())
-    return loaded, opening.result()
+            load_templates(lambda: not opening.done())
+        return loaded, opening.result()
