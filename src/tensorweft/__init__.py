@@ -44,6 +44,7 @@ __all__ += _ops.__all__
 # These load on first use, which keeps `import tensorweft` quick.
 _LAZY_MODULES = ("generate", "onnx", "tfjs", "web")
 _LAZY_NAMES = {"InferenceSession": "onnx"}
+_ONLY_IN_ONNXRUNTIME = ("GraphOptimizationLevel", "OrtValue", "RunOptions", "SessionOptions", "get_available_providers")
 
 
 def __getattr__(name: str) -> _typing.Any:
@@ -51,7 +52,8 @@ def __getattr__(name: str) -> _typing.Any:
         return _importlib.import_module(f"{__name__}.{name}")
     if name in _LAZY_NAMES:
         return getattr(__getattr__(_LAZY_NAMES[name]), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    advice = '; see "Moving from onnxruntime" in the manual' if name in _ONLY_IN_ONNXRUNTIME else ""
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")
 
 
 def __dir__() -> list[str]:

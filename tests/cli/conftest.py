@@ -5,7 +5,10 @@ from typing import NamedTuple
 import onnx
 import onnx.parser
 import pytest
+from llm.tiny import CONFIG, llama
+from tokenizers import Tokenizer, models, pre_tokenizers
 
+from tensorweft.cli import display
 from tensorweft.cli.app import main
 
 
@@ -25,13 +28,35 @@ def _in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def at_home(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+
+
+@pytest.fixture
+def language_model():
+    """A folder with a tiny decoder whose words are w0 to w99."""
+    folder = Path("mon modèle")
+    folder.mkdir()
+    tokenizer = Tokenizer(models.WordLevel({f"w{at}": at for at in range(100)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "removed")
+    (folder / "tokenizer.json").write_text(tokenizer.to_str())
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    (folder / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }} {% endfor %}")
+    onnx.save(llama(), folder / "model.onnx")
+    return folder
+
+
+@pytest.fixture
 def cli(capsys):
     def invoke(*arguments):
         with pytest.raises(SystemExit) as stopped:
             main([str(argument) for argument in arguments])
         return Outcome(stopped.value.code, *capsys.readouterr())
 
-    return invoke
+    display._error_console.cache_clear()  # it remembers whether it writes to a terminal
+    yield invoke
+    display._error_console.cache_clear()
 
 
 @pytest.fixture

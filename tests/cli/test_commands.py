@@ -1,6 +1,11 @@
 import io
 import json
+import os
+import re
+import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +17,7 @@ from web.encoder import LONGEST, encoder
 import tensorweft as tw
 from tensorweft.cli.comparison import relative_error
 from tensorweft.onnx import registry
+from tensorweft.runtime import startup
 
 UNSUPPORTED = "g (float[2] x) => (float[2] y) { a = acme.Twist(x) \n y = acme.Spin(a) }"
 
@@ -27,6 +33,45 @@ def test_a_narrow_encoding_loses_no_output(cli, scorer, monkeypatch):
     monkeypatch.setattr(sys, "stdout", pipe)
     assert cli("info", scorer).status == 0
     assert b"MatMul \\xd71" in pipe.buffer.getvalue()
+
+
+@pytest.mark.parametrize("columns", [30, 45, 60, 80])
+def test_a_narrow_terminal_keeps_numbers_whole(cli, save_model, monkeypatch, columns):
+    monkeypatch.setattr("tensorweft.cli.display._PIPE_WIDTH", columns)
+    np.save("x.npy", np.float32([1.234e-5, 3.456e-5]))
+    model = save_model("g (float[2] x) => (float[2] last_hidden_state) { last_hidden_state = Neg(x) }")
+    words = cli("run", model, "-i", "x.npy").out.split()
+    assert [words.count(number) for number in ("-1.234e-05", "-2.345e-05", "-3.456e-05")] == [2, 1, 2]
+
+
+def test_a_notice_does_not_share_the_spinners_line():
+    script = """from tensorweft.cli import display
+with display.working("Loading") as status:
+    status.update(spinner="line")  # draws it now
+    display.notice("note", "meanwhile")"""
+    terminal = os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}
+    shown = subprocess.run([sys.executable, "-c", script], env=terminal, capture_output=True, timeout=60).stderr
+    assert re.search(rb"Loading.*\x1b\[2K.*meanwhile", shown)  # the line is erased in between
+
+
+def test_nothing_follows_the_error_of_a_failed_load(monkeypatch):
+    opened = threading.Event()
+    monkeypatch.setattr(startup, "get_device", lambda device: time.sleep(0.2) or opened.set())
+    with pytest.raises(tw.MissingFileError):
+        tw.InferenceSession("absent.onnx")
+    assert opened.is_set()
+
+
+def test_onnxruntimes_names_point_to_the_manual():
+    with pytest.raises(AttributeError, match="Moving from onnxruntime"):
+        tw.SessionOptions()
+
+
+@pytest.mark.usefixtures("at_home")
+@pytest.mark.parametrize("options", ["run --random --output=~/y.npy", "profile --trace=~/t.json", "export -o ~/site"])
+def test_results_can_be_written_to_the_home_folder(cli, scorer, options):
+    assert cli(*options.split(), scorer).status == 0
+    assert Path(options.partition("~/")[2]).exists()
 
 
 def test_devices_names_the_one_in_use(cli):

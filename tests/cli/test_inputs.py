@@ -1,7 +1,5 @@
-import shutil
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import onnx
 import onnxruntime
@@ -125,47 +123,42 @@ def test_mistakes_get_one_line_that_names_them(cli, scorer, arguments, cause):
     assert cause in err.splitlines()[-1]
 
 
-def test_folders_and_hub_names(cli, scorer, monkeypatch):
-    Path("cache/onnx").mkdir(parents=True)
-    for name in ("model.onnx", "model_int8.onnx"):
-        shutil.copy(scorer, f"cache/onnx/{name}")
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda name: ["onnx/model_int8.onnx", "onnx/model.onnx"])
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, allow_patterns: "cache")
-
-    def file_of(model):
-        return Path(cli("info", model, "--json").json["file"]).as_posix()
-
-    assert file_of("cache") == file_of("owner/name") == "cache/onnx/model.onnx"
-    assert file_of("owner/name:onnx/model_int8.onnx") == "cache/onnx/model_int8.onnx"
-    assert file_of("https://huggingface.co/owner/name") == "cache/onnx/model.onnx"
-    link = "https://huggingface.co/owner/name/resolve/main/onnx/model_int8.onnx?download=true"
-    assert file_of(link) == "cache/onnx/model_int8.onnx"
-    assert "has no file other.onnx" in cli("info", "owner/name:other.onnx").err
-
-
-def test_models_under_other_names(cli, save_model, monkeypatch, tmp_path):
+@pytest.mark.usefixtures("at_home")
+def test_models_under_other_names(cli, save_model):
     save_model("g (float[2] x) => (float[2] y) { y = Neg(x) }", "upper/Net.ONNX")
     Path("browser").mkdir()
     layers_model.save(Path("browser"))
     Path("browser/model.json").rename("browser/mine.json")
     for name in ("mine.weights.bin", "metadata.json"):
         Path("browser", name).touch()
-    for variable in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, str(tmp_path))
     for model, file in [("upper", "Net.ONNX"), ("~/upper", "Net.ONNX"), ("browser", "mine.json")]:
         assert Path(cli("info", model, "--json").json["file"]).name == file
 
 
-def test_chat_takes_a_file_of_a_repository(cli, monkeypatch):
-    asked = []
+@pytest.mark.parametrize("file", ["photo.png", "photo.webp", "photo.jpg"])
+@pytest.mark.parametrize("metadata", [b"scrambled by an editor", b"II*\0\x08"])
+def test_damaged_metadata_does_not_spoil_an_image(cli, save_model, file, metadata):
+    photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8))
+    photo.save(file, exif=b"Exif\0\0" + metadata)
+    photo.save(f"clean_{file}")
+    model = save_model("g (uint8[4, 6, 3] x) => (uint8[4, 6, 3] y) { y = Identity(x) }")
+    assert cli("run", model, "-i", file, "-o", "y.npy").status == 0
+    np.testing.assert_array_equal(np.load("y.npy"), Image.open(f"clean_{file}"))
 
-    def download(name, allow_patterns):
-        asked.extend([name, *allow_patterns])
-        return "."
 
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    assert "tokenizer.json" in cli("chat", "owner/name:onnx/small.onnx").err
-    assert {"owner/name", "onnx/small.onnx*"} <= set(asked)
+def test_damaged_pixels_are_refused(cli, save_model):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)).save("photo.png")
+    start, _, end = Path("photo.png").read_bytes().rpartition(b"IDAT")
+    Path("photo.png").write_bytes(start + bytes(4) + end)
+    model = save_model("g (uint8[4, 6, 3] x) => (uint8[4, 6, 3] y) { y = Identity(x) }")
+    assert "readable image: broken PNG" in cli("run", model, "-i", "photo.png").err
+
+
+def test_an_array_that_replaces_another_is_pointed_out(cli, scorer):
+    np.savez("feeds.npz", **FEEDS)
+    np.save("x.npy", FEEDS["x"])
+    status, _, err = cli("run", scorer, "-i", "feeds.npz", "-i", "x=x.npy")
+    assert status == 0 and "'x' is given twice, and x.npy is the one used" in err
 
 
 @pytest.mark.long

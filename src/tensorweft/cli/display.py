@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import math
@@ -10,19 +11,28 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from rich import box, filesize
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
 
 _PIPE_WIDTH = 200
+_UNBROKEN_WIDTH = 12  # no column is folded to less, so that numbers stay whole
+_COLUMN_GAP = 3
 
 
-def _console(stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, highlight=False)
+def _console() -> Console:
+    console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _PIPE_WIDTH
     return console
+
+
+@functools.cache
+def _error_console() -> Console:
+    """There is only one, so that a notice appears above a spinner and not on its line."""
+    return Console(stderr=True, highlight=False)
 
 
 def _literal(value: object) -> Text:
@@ -36,18 +46,24 @@ def line(text: str = "") -> None:
 
 def notice(kind: str, message: str) -> None:
     label = Text(f"{kind}: ", "bold red" if kind == "error" else "yellow")
-    _console(stderr=True).print(label + _literal(message), soft_wrap=True)
+    _error_console().print(label + _literal(message), soft_wrap=True)
+
+
+def announce(activity: str) -> None:
+    """For work that draws its own progress, such as a download: under a spinner, each update would take a new line."""
+    if (console := _error_console()).is_terminal:
+        console.print(_literal(activity), soft_wrap=True)
 
 
 def working(activity: str) -> AbstractContextManager[object]:
-    return _console(stderr=True).status(_literal(activity))
+    return _error_console().status(_literal(activity))
 
 
 @contextmanager
 def steps(count: int) -> Iterator[Callable[[str], None]]:
     """A progress bar. Call what it gives with the name of each step as that begins."""
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
-    console = _console(stderr=True)
+    console = _error_console()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task, done = bar.add_task("", total=count), itertools.count()
         yield lambda name: bar.update(task, description=_literal(name).plain, completed=next(done))
@@ -60,11 +76,22 @@ def fields(values: Mapping[str, object]) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
-    columns = (Column(name, justify="right" if name in numeric else "left", overflow="fold") for name in headers)
+    """Where the terminal is too narrow for the columns, each row becomes a list of fields."""
+    console, cells = _console(), [list(map(_literal, row)) for row in rows]
+    widths = [max(cell_len(str(cell)) for cell in column) for column in zip(headers, *cells, strict=True)]
+    if sum(min(width, _UNBROKEN_WIDTH) + _COLUMN_GAP for width in widths) - _COLUMN_GAP > console.width:
+        for row in cells:
+            line()
+            fields({name: cell for name, cell in zip(headers, row, strict=True) if cell})
+        return
+    columns = (
+        Column(name, justify="right" if name in numeric else "left", overflow="fold", no_wrap=width <= _UNBROKEN_WIDTH)
+        for name, width in zip(headers, widths, strict=True)
+    )
     grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for row in rows:
-        grid.add_row(*map(_literal, row))
-    _console().print("", grid, sep="\n")
+    for row in cells:
+        grid.add_row(*row)
+    console.print("", grid, sep="\n")
 
 
 def shape(sizes: Sequence[object]) -> str:

@@ -69,6 +69,8 @@ def _read(arguments: Sequence[str], ports: dict[str, Port], sizes: dict[str, int
             continue
         for key, array in _arrays(file, name, ports).items():
             port = port_of(key, file)
+            if port.name in feeds:
+                warnings.warn(f"input {port.name!r} is given twice, and {file} is the one used", stacklevel=1)
             feeds[port.name] = _converted(array, port)
     for name, files in images.items():
         shape = [sizes.get(axis) if isinstance(axis, str) else axis for axis in ports[name].shape]

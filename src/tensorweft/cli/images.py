@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 
@@ -55,13 +57,16 @@ def _decoded(file: Path, mode: str, height: int | None, width: int | None) -> Ho
 
     try:
         with Image.open(file) as stored:
-            image = ImageOps.exif_transpose(stored)
+            stored.load()
+            image: Image.Image = stored
+            with suppress(SyntaxError, struct.error):  # damaged metadata does not spoil the pixels
+                image = ImageOps.exif_transpose(stored)
             # Converting would make 16-bit pixels white, and fractions black.
             if image.mode.startswith("I;16") or (image.mode == "I" and stored.format in ("PNG", "PPM")):
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             elif image.mode == "F" and np.asarray(image).max() <= 1:
                 image = Image.fromarray(np.rint(np.asarray(image) * 255))
             image = ImageOps.fit(image.convert(mode), (width or image.width, height or image.height))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ArgumentError(f"{file} is not a .npy, .npz or .pb file, or a readable image: {error}") from error
     return np.atleast_3d(np.asarray(image))

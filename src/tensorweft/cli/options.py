@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,6 +15,11 @@ from tensorweft.cli.images import Pixels
 class Precision(StrEnum):
     FLOAT32 = "float32"
     FLOAT16 = "float16"
+
+
+def home_expanded(path: Path | None) -> Path | None:
+    """Shells leave the tilde in `--output=~/file`."""
+    return path and Path(os.path.expanduser(path))
 
 
 ModelArgument = Annotated[

@@ -12,9 +12,11 @@ from onnx import ModelProto
 from safetensors import SafetensorError, safe_open
 
 from tensorweft.errors import ArgumentError, ModelError
+from tensorweft.generate.files import CHECKPOINT
 from tensorweft.generate.llama import Packed, decoder_model, is_projection
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import HostArray
+from tensorweft.runtime.model_files import refuse_pointer
 
 _BLOCK = 32
 
@@ -31,14 +33,18 @@ def quantized(matrix: HostArray, bits: int) -> Packed:
     return Packed(np.asarray(packed), scales[..., 0], bits)
 
 
+def _opened(path: Path) -> Any:
+    try:
+        return safe_open(path, "numpy")
+    except SafetensorError as error:
+        refuse_pointer(path)
+        raise ModelError(f"the checkpoint {path} is damaged: {error}") from None
+
+
 def read_checkpoint(folder: Path, config: Mapping[str, Any], bits: int | None) -> ModelProto:
     if bits not in (None, 4, 8):
         raise ArgumentError(f"a checkpoint can be quantised to 4 or 8 bits, not {bits}")
-    try:
-        files: list[Any] = [safe_open(path, "numpy") for path in sorted(folder.glob("model*.safetensors"))]
-    except SafetensorError as error:
-        raise ModelError(f"the checkpoint in {folder} is damaged: {error}") from None
-    homes = {name: file for file in files for name in file.keys()}  # noqa: SIM118
+    homes = {name: file for file in map(_opened, sorted(folder.glob(CHECKPOINT))) for name in file.keys()}  # noqa: SIM118
 
     def weight(name: str, shape: tuple[int, ...]) -> HostArray | Packed:
         tied = name == "lm_head.weight" and (config.get("tie_word_embeddings") or name not in homes)

@@ -4,32 +4,51 @@ from __future__ import annotations
 
 import glob
 import json
+import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tensorweft.errors import ArgumentError, Error, MissingFileError, ModelError
+from tensorweft.errors import MissingFileError, ModelError
+from tensorweft.generate.llama import check_model_type
+from tensorweft.runtime import hub
 
 _PREFERRED = ("model_q4.onnx", "model.onnx", "decoder_model_merged.onnx")
-_TOKENIZER = "tokenizer.json"
-_CHECKPOINT = "model*.safetensors"
+_SETTINGS = ["*config.json", "*.jinja"]
+TOKENIZER = "tokenizer.json"
+CHECKPOINT = "model*.safetensors"
 
 
 def find_files(model: str, file: str | None, checkpoint: bool) -> tuple[Path, Path | None]:
     """The folder with the tokenizer and the settings, and the ONNX file, or None for the checkpoint in that folder."""
-    path = Path(model)
-    if path.is_file():
-        above = path.absolute().parent.parent  # exports often lie in a folder `onnx`
-        lies_below = (above / _TOKENIZER).exists() and not (path.parent / _TOKENIZER).exists()
-        return above if lies_below else path.parent, path
-    if path.is_dir():
-        names = [found.relative_to(path).as_posix() for found in (*path.glob("*"), *path.glob("onnx/*"))]
-        file = file or _choose(model, names, checkpoint)
-    elif len(path.parts) != 2 or path.suffix == ".onnx" or path.parent.is_dir():
-        raise MissingFileError(f"{model} does not exist")
-    else:
-        path, file = _download(model, file, checkpoint)
-    return path, path / file if file else None
+    choose = partial(_choose, checkpoint=checkpoint)
+    if on_hub := hub.hub_name(model, (".onnx",)):
+        model, file = on_hub.repository, file or on_hub.file
+    if on_hub and not os.path.exists(model):
+        file = file or hub.choose_in(model, choose)
+        path = _download_export(model, file) if file else _download_checkpoint(model)
+    elif (path := hub.local_path(model)).is_dir():
+        file = file or choose(model, hub.names_in(path))
+    else:  # exports often lie in a folder `onnx`
+        return _with_tokenizer(path.parent, path.absolute().parent.parent), path
+    return (_with_tokenizer(path, (path / file).parent), path / file) if file else (path, None)
+
+
+def _with_tokenizer(*folders: Path) -> Path:
+    return next((folder for folder in folders if (folder / TOKENIZER).exists()), folders[0])
+
+
+def _download_export(repository: str, file: str) -> Path:
+    folder = hub.download(repository, [*_SETTINGS, TOKENIZER, hub.with_its_data(file)], file)
+    if not (folder / TOKENIZER).exists():  # some repositories have a folder for each export
+        return hub.download(repository, [glob.escape(Path(file).with_name(TOKENIZER).as_posix())])
+    return folder
+
+
+def _download_checkpoint(repository: str) -> Path:
+    check_model_type(settings_in(hub.download(repository, _SETTINGS) / "config.json"))  # before gigabytes come in vain
+    return hub.download(repository, [*_SETTINGS, TOKENIZER, CHECKPOINT])
 
 
 def _choose(place: str, names: Sequence[str], checkpoint: bool) -> str | None:
@@ -38,23 +57,10 @@ def _choose(place: str, names: Sequence[str], checkpoint: bool) -> str | None:
     if preferred or len(exports) == 1:
         return (preferred or exports)[0]
     if exports:
-        raise ArgumentError(f"{place} holds several models; name one of {', '.join(exports)}")
-    if not any(Path(name).match(_CHECKPOINT) for name in names):
+        raise hub.several_models(place, exports)
+    if not any(Path(name).match(CHECKPOINT) for name in names):
         raise MissingFileError(f"{place} holds no {'' if checkpoint else 'ONNX model and no '}safetensors checkpoint")
     return None
-
-
-def _download(repository: str, file: str | None, checkpoint: bool) -> tuple[Path, str | None]:
-    import huggingface_hub
-
-    try:
-        file = file or _choose(repository, huggingface_hub.list_repo_files(repository), checkpoint)
-        patterns = ["*config.json", _TOKENIZER, "*.jinja", f"{glob.escape(file)}*" if file else _CHECKPOINT]
-        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns)), file
-    except Error:
-        raise
-    except Exception as error:  # the client raises its own errors and those of its HTTP library
-        raise MissingFileError(f"{repository} is not a folder, and Hugging Face did not supply it: {error}") from error
 
 
 def settings_in(path: Path) -> dict[str, Any]:

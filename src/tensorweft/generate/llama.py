@@ -160,11 +160,15 @@ def is_projection(name: str) -> bool:
     return name.endswith(("_proj.weight", "lm_head.weight"))
 
 
-def decoder_model(config: Mapping[str, Any], weights: Weights, dtype: DType) -> ModelProto:
-    """`config` is the contents of a checkpoint's config.json."""
+def check_model_type(config: Mapping[str, Any]) -> None:
     if config.get("model_type") not in MODEL_TYPES or config.get("hidden_act", "silu") != "silu":
         raise UnsupportedError(
             f"only checkpoints of the types {', '.join(MODEL_TYPES)} load without an ONNX export, "
             f"not {config.get('model_type')!r}"
         )
+
+
+def decoder_model(config: Mapping[str, Any], weights: Weights, dtype: DType) -> ModelProto:
+    """`config` is the contents of a checkpoint's config.json."""
+    check_model_type(config)
     return _Writer(config, weights, dtype).model()

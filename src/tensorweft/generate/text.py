@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,10 +15,13 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tensorweft.errors import ArgumentError, MissingFileError, ModelError, UnsupportedError
 from tensorweft.generate.checkpoint import read_checkpoint
 from tensorweft.generate.decoder import Decoder
-from tensorweft.generate.files import find_files, settings_in
+from tensorweft.generate.files import TOKENIZER, find_files, settings_in
 from tensorweft.onnx import InferenceSession
+from tensorweft.runtime.model_files import refuse_pointer
 
 Messages = Sequence[Mapping[str, str]]
+# A tag with which transformers marks the assistant's words for training. It adds no text.
+_TRAINING_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 
 
 class LanguageModel:
@@ -35,7 +39,7 @@ class LanguageModel:
     def encode(self, prompt: str | Messages) -> list[int]:
         """The tokens of plain text, or of a conversation up to where the assistant's next turn begins."""
         if isinstance(prompt, str):
-            return list(self.tokenizer.encode(prompt).ids)
+            return self._tokens(prompt, add_special_tokens=True)
         if self._template is None:
             raise UnsupportedError("the model has no chat template, so it can only continue plain text")
         # The template is the model's code, so it gets no access to Python.
@@ -44,11 +48,21 @@ class LanguageModel:
         )
         functions = {"raise_exception": _refuse, "strftime_now": time.strftime}
         try:
-            template = environment.from_string(self._template, {**functions, **self._special})
+            source = _TRAINING_TAG.sub(r"\1\2with", self._template)
+            template = environment.from_string(source, {**functions, **self._special})
             text = template.render(messages=prompt, add_generation_prompt=True)
         except (jinja2.TemplateError, TypeError) as error:
             raise ModelError(f"the chat template failed on these messages: {error}") from None
-        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
+        return self._tokens(text, add_special_tokens=False)
+
+    def _tokens(self, text: str, add_special_tokens: bool) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise ArgumentError(
+                "the prompt holds bytes that are not text; is it in an encoding other than UTF-8?"
+            ) from None
+        return list(self.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
     def stream(self, prompt: str | Messages, **settings: Any) -> Iterator[str]:
         """Pieces of the text that follows `prompt`, or of the assistant's answer. `settings` go to `Decoder.stream`."""
@@ -72,10 +86,11 @@ def _tokenizer_class() -> Any:
 
 
 def _tokenizer(path: Path) -> Any:
-    if not path.exists():
+    if not path.is_file():
         raise MissingFileError(f"{path} does not exist")
+    refuse_pointer(path)
     try:
-        tokenizer = _tokenizer_class().from_file(str(path))
+        tokenizer = _tokenizer_class().from_str(path.read_text("utf-8-sig"))
     except Exception as error:  # the library raises no narrower class
         raise ModelError(f"{path} is damaged: {error}") from None
     tokenizer.no_truncation()
@@ -98,7 +113,7 @@ def load(
     bits: Literal[4, 8] | None = None,
     precision: Literal["float32", "float16"] = "float32",
 ) -> LanguageModel:
-    """The language model in a folder, an ONNX file, or a Hugging Face repository.
+    """The language model in a folder, an ONNX file, or on Hugging Face: `OWNER/NAME[:FILE]` or a page's address.
 
     `file` picks one of several ONNX files. Where there is none, or with `bits`, the safetensors checkpoint is read,
     and its matrices are quantised to `bits`. `precision` is that of `InferenceSession`.
@@ -107,7 +122,7 @@ def load(
     folder, exported = find_files(os.fspath(model), file, checkpoint=bits is not None)
     if exported and bits:
         raise ArgumentError("only a checkpoint can be quantised while loading, not an ONNX file")
-    tokenizer = _tokenizer(folder / "tokenizer.json")
+    tokenizer = _tokenizer(folder / TOKENIZER)
     config, generation, genai, text = (
         settings_in(folder / f"{kind}config.json") for kind in ("", "generation_", "genai_", "tokenizer_")
     )

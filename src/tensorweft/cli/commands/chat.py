@@ -1,21 +1,23 @@
 from __future__ import annotations
 
-import os
+import io
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import typer
 
 from tensorweft.cli import display, options
-from tensorweft.cli.locate import hub_name
 from tensorweft.errors import ArgumentError
 
 
 def _questions() -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper):  # a line in another encoding is then refused like any bad message
+        sys.stdin.reconfigure(errors="surrogateescape", newline=None)
     while True:
         try:
-            line = input("> " if sys.stdin.isatty() else "")
+            line = input("> " if sys.stdin.isatty() else "").removeprefix("\N{BYTE ORDER MARK}")
         except EOFError:
             return
         if line.strip():
@@ -28,7 +30,8 @@ def _shown(pieces: Iterable[str]) -> str:
     try:
         for piece in pieces:
             answer += piece
-            print("".join(char for char in piece if char.isprintable() or char in "\n\t"), end="", flush=True)
+            harmless = (char for char in piece if char in "\n\t" or unicodedata.category(char) != "Cc")
+            print("".join(harmless), end="", flush=True)
     except KeyboardInterrupt:
         display.notice("note", "the answer was cut short")
     print()
@@ -53,12 +56,10 @@ def chat(
     """Talk with a language model. Each line is a message, and Ctrl-D ends the conversation."""
     from tensorweft import generate
 
-    if on_hub := hub_name(model):
-        model, file = on_hub.repository, file or on_hub.file
     sampling: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-    with display.steps(3) as step:
-        step(f"Reading {model}")
-        loaded = generate.load(os.path.expanduser(model), file=file, bits=bits, precision=precision.value)  # type: ignore[arg-type]
+    display.announce(f"Reading {model}")
+    loaded = generate.load(model, file=file, bits=bits, precision=precision.value)  # type: ignore[arg-type]
+    with display.steps(2) as step:
         step("Moving the weights to the device")
         list(loaded.decoder.stream([0], max_tokens=1, **sampling))
         step("Compiling")

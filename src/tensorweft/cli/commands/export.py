@@ -27,7 +27,9 @@ def _counted(count: int, noun: str) -> str:
 
 def export(
     model: options.ModelArgument,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", callback=options.home_expanded, help="The folder to write.")
+    ],
     sizes: Annotated[
         list[str] | None,
         typer.Option("--size", "-s", metavar="AXIS=N[..M]", help="Fix a dynamic axis, or limit it to N through M."),

@@ -64,7 +64,9 @@ def profile(
     sizes: options.SizeOption = None,
     by: Annotated[Grouping, typer.Option(help="One row for each of the model's nodes, or each kind.")] = Grouping.NODE,
     top: Annotated[int, typer.Option(min=1, help="How many rows the table shows.")] = 20,
-    trace: Annotated[Path | None, typer.Option(help="Write a trace file for ui.perfetto.dev.")] = None,
+    trace: Annotated[
+        Path | None, typer.Option(callback=options.home_expanded, help="Write a trace file for ui.perfetto.dev.")
+    ] = None,
     pixels: options.PixelsOption = Pixels.UNIT,
     precision: options.PrecisionOption = options.Precision.FLOAT32,
     as_json: options.JsonOption = False,

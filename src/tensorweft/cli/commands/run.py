@@ -51,7 +51,10 @@ def _save(outputs: Feeds, file: Path) -> None:
 def run(
     model: options.ModelArgument,
     inputs: options.InputOption = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the outputs as .npz or .npy.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", callback=options.home_expanded, help="Save the outputs as .npz or .npy."),
+    ] = None,
     random: Annotated[bool, typer.Option("--random", help="Make up the inputs that no file supplies.")] = False,
     sizes: options.SizeOption = None,
     pixels: options.PixelsOption = Pixels.UNIT,
