@@ -10,6 +10,11 @@ import tensorweft as tw
 SIZE_FREE = {
     "arange": lambda xp, x: xp.arange(x.shape[0] * 3, 1, -2),
     "linspace": lambda xp, x: xp.linspace(-1.0, 2.0, x.shape[2]),
+    "spaced integers": lambda xp, x: xp.linspace(1, x.shape[2] - 1, x.shape[2] - 1, dtype=xp.int32),
+    "sizes in a list": lambda xp, x: x[[0, x.shape[0] - 1], :2, 0] * [x.shape[0], x.shape[2]],
+    "a size beyond a type": lambda xp, x: xp.astype(x, xp.int8) < 27 * x.shape[0],
+    "a bound beyond a type": lambda xp, x: xp.clip(xp.astype(x, xp.int8), -1, 27 * x.shape[0]),
+    "far diagonal": lambda xp, x: xp.tril(x, k=x.shape[0] * 2**32),
     "eye": lambda xp, x: xp.eye(x.shape[0], x.shape[2], k=1),
     "triangles": lambda xp, x: xp.tril(x, k=-1) - xp.triu(x, k=2),
     "meshgrid": lambda xp, x: xp.stack(xp.meshgrid(x[:, 0, 0], x[0, 0])),
@@ -51,6 +56,10 @@ SIZE_FREE = {
     "solve": lambda xp, x: xp.linalg.solve(x @ x.mT + xp.eye(4), x),
 }
 MORE = {
+    "whole floats count exactly": lambda xp, x: xp.arange(2.0**24, 2**24 + 4, dtype=xp.int32) - 2**24,
+    "integers between numbers": lambda xp, x: xp.concat([xp.linspace(1, n, n, dtype=xp.int32) for n in range(2, 30)]),
+    "tensors in a list": lambda xp, x: xp.arange(2) + [xp.astype(x[0, 0, 0], xp.int8), 1000],  # noqa: RUF005
+    "widths in arrays": lambda xp, x: xp.pad(x[0], [np.array([1, 0]), np.array([0, 2])]),
     "matrix_power": lambda xp, x: xp.linalg.matrix_power(x[..., :4] / 2, 5),
     "pinv": lambda xp, x: xp.linalg.pinv(x),
     "matrix_rank": lambda xp, x: xp.linalg.matrix_rank(xp.concat([x[:, :2], x[:, :2]], axis=1)),
@@ -174,3 +183,36 @@ def test_segment_mean():
 
 def test_the_moments_of_nothing_are_nan():
     assert np.isnan([float(moment(tw.zeros(0))) for moment in (tw.mean, tw.var, tw.std)]).all()
+
+
+@pytest.mark.parametrize("signed", ["int8", "int64"])
+def test_uint64_meets_signed_integers_exactly(signed):
+    a = np.array([-(2**63), -1, 0, 5, 2**40, 2**40 + 1, 2**63 - 1]).astype(signed)
+    b = np.array([0, 5, 2**40 + 1, 2**63, 2**64 - 1], np.uint64)
+    for x, y in ((np.sort(a), b), (b, np.sort(a))):
+        exact_x, exact_y = x.astype(object), y.astype(object)
+        for name in ("equal", "not_equal", "less", "greater_equal"):
+            assert_array_equal(getattr(tw, name)(x[:, None], y), getattr(np, name)(exact_x[:, None], exact_y))
+        assert_array_equal(tw.isin(x, y, invert=True), [value not in exact_y.tolist() for value in exact_x])
+        for side in ("left", "right"):
+            assert_array_equal(tw.searchsorted(x, y, side=side), np.searchsorted(exact_x, exact_y, side))
+
+
+@pytest.mark.parametrize("wrap", [np.int64, np.array, tw.asarray, lambda bound: bound * np.inf])
+@pytest.mark.parametrize("dtype", ["int8", "uint16"])
+def test_bounds_beyond_a_type_clip_nothing(wrap, dtype):
+    x = np.array([0, 1, 100], dtype)
+    assert_array_equal(np.asarray(tw.clip(x, wrap(-65_600), wrap(65_600))), x, strict=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x[[[0], [0, 1]]],
+        lambda x: tw.tensordot(x, x, axes=[[0]]),
+        lambda x: tw.image.non_max_suppression(x[:, 0, :4], x[:, 0, 0], [1, 2]),
+    ],
+)
+def test_malformed_arguments_raise_own_errors(call):
+    with pytest.raises(tw.Error):
+        call(tw.asarray(sample()))

@@ -124,3 +124,30 @@ def test_an_onnx_model_never_cuts_a_gradient_silently():
 def test_bad_calls(call, words):
     with pytest.raises(tw.Error, match=words):
         call(tw.ones(2))
+
+
+def assigned(v):
+    x = tw.zeros(2)
+    x[:] = [2 * v[0], 3 * v[1]]
+    return x
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tw.jit])
+@pytest.mark.parametrize(
+    ("function", "want"),
+    [
+        (assigned, [2, 3]),
+        (lambda v: v * [v[0], v[1]], [2, 4]),
+        (lambda v: tw.where(v > 1, (v[1], v[0]), 0), [1, 0]),
+        (lambda v: tw.scatter(tw.zeros(3), [[0], [2]], [v[1], 5.0]), [0, 1]),
+        (lambda v: tw.pad(v, (1, 2), constant_values=v), [2, 3]),
+        (lambda v: tw.pad(v, 2, "linear_ramp", end_values=v[0]), [4.5, 1.5]),
+    ],
+)
+def test_tensors_inside_arguments_keep_their_gradient(wrap, function, want):
+    assert wrap(tw.grad(lambda v: tw.sum(function(v))))(tw.asarray([1.0, 2.0])).tolist() == want
+
+
+def test_logaddexp_is_smooth_where_its_operands_are_equal():
+    slope = tw.grad(lambda x: tw.logaddexp(x, 0.0))
+    np.testing.assert_allclose([float(slope(0.0)), float(tw.grad(slope)(0.0))], [0.5, 0.25], rtol=1e-6)

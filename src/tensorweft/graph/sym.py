@@ -13,6 +13,7 @@ import functools
 import math
 import numbers
 import operator
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
@@ -45,6 +46,7 @@ class Atom:
 Monomial: TypeAlias = tuple[Atom, ...]
 Terms: TypeAlias = dict[Monomial, int]
 _atoms: WeakValueDictionary[str, Atom] = WeakValueDictionary()
+_atoms_lock = threading.Lock()  # its `setdefault` is not atomic, and twins of an atom would not cancel
 
 
 class Oracle(Protocol):
@@ -270,7 +272,8 @@ def _of_atom(key: str, **fields: Any) -> Sym:
         atom.key = key
         for name, value in fields.items():
             setattr(atom, name, value)
-        atom = _atoms.setdefault(key, atom)
+        with _atoms_lock:
+            atom = _atoms.setdefault(key, atom)
     return _of(atom)
 
 

@@ -13,29 +13,16 @@ from tensorweft.graph import build, dtypes
 from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.graph.node import Node
 from tensorweft.graph.sym import Dim, Shape, Sym
-from tensorweft.tensor.convert import leaves, snapshot, supported
-from tensorweft.tensor.core import Tensor, node_of, unwrap
-from tensorweft.tensor.elementwise import common_nodes, floating
+from tensorweft.tensor.convert import supported
+from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.elementwise import as_node as as_node
+from tensorweft.tensor.elementwise import floating
 from tensorweft.tensor.host import read_sizes
 
 Number: TypeAlias = bool | int | float | complex | Sym
 Operand: TypeAlias = Tensor | HostArray | Number | Sequence[Any]
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = Dim | Sequence[Dim]
-
-
-def as_node(value: Any, dtype: DType | None = None) -> Node:
-    """A Tensor, an array, a number or nested sequences of them as one node."""
-    if isinstance(value, Tensor):
-        node = node_of(value)
-    elif isinstance(value, Sym):
-        node = build.number(value, dtypes.int64)
-    elif isinstance(value, list | tuple) and not {Tensor, Sym}.isdisjoint(map(type, leaves(value))):
-        parts = common_nodes(*(as_node(x, dtype) if dtype or isinstance(x, list | tuple) else unwrap(x) for x in value))
-        node = build.concat([build.reshape(part, (1, *part.shape)) for part in parts], 0)
-    else:
-        return snapshot(value, dtype)
-    return node if dtype is None else build.cast(node, dtype)
 
 
 def as_floats(value: Any) -> Node:

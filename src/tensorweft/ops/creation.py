@@ -1,4 +1,4 @@
-"""Functions that make tensors. Only `asarray` and `from_dlpack` upload; the rest is computed from positions."""
+"""Functions that make tensors. Those that are not given their values compute them from positions."""
 
 from __future__ import annotations
 
@@ -22,12 +22,15 @@ from tensorweft.ops.arguments import (
     as_node,
     as_shape,
     as_size,
+    as_whole,
     check_choice,
 )
 from tensorweft.runtime.devices import Device
 from tensorweft.tensor.core import Tensor, check_device
 from tensorweft.tensor.elementwise import broadcast_node, common_dtype, is_number, number, operate
 from tensorweft.tensor.positions import along
+
+_MOST_ON_HOST = 1 << 16
 
 
 def asarray(obj: Any, /, *, dtype: Any = None, device: Device | None = None, copy: bool | None = None) -> Tensor:
@@ -96,6 +99,10 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, Tensor | np.generic | np.ndarray) else value
 
 
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | Sym) or (isinstance(value, float) and value.is_integer())
+
+
 def _progression(start: Any, step: Any, count: Dim, dtype: DType) -> Node:
     if count > MAX_SIZE:
         raise ShapeError(f"an axis cannot have {count} elements")
@@ -128,8 +135,18 @@ def arange(
     if step == 0 or not (whole or math.isfinite((stop - start) / step)):
         raise ArgumentError(f"cannot count from {start} to {stop} in steps of {step}")
     target = as_dtype(dtype, dtypes.int64 if whole else dtypes.float32)
+    count = range_length(start, stop, step)
+    if target.kind in "iu" and all(map(_is_whole, (start, step))):  # as in `arange(0, 1e8, dtype=int32)`
+        start, step, whole = as_whole(start), as_whole(step), True
     working = dtypes.accumulator(target) if whole or target.kind in "fc" else dtypes.float32
-    return Tensor(build.cast(_progression(start, step, range_length(start, stop, step), working), target))
+    return Tensor(build.cast(_progression(start, step, count, working), target))
+
+
+def _spaced_integers(start: Any, stop: Any, count: Dim, intervals: Dim) -> Node:
+    """Exactly, since a float that falls just short of a whole number would be rounded down."""
+    first, last = (Tensor(as_node(end, dtypes.int64)) for end in (start, stop))
+    span, position = last - first, Tensor(along(count))
+    return as_node(first + span // intervals * position + span % intervals * position // intervals)
 
 
 def linspace(
@@ -148,9 +165,15 @@ def linspace(
     ends = [end if is_number(end) else as_node(end) for end in (start, stop)]
     natural = common_dtype([*ends, 0.0])
     target = as_dtype(dtype, natural)
+    are_numbers = all(isinstance(x, int | float) and abs(x) < 2**64 for x in (start, stop, count))
+    if target.kind in "iu" and are_numbers and count <= _MOST_ON_HOST:
+        # Constants alone, and only double precision rounds them down as NumPy does.
+        return asarray(np.linspace(_plain(start), _plain(stop), int(count), endpoint, dtype=target))
+    intervals = max(count - 1, 1) if endpoint else max(count, 1)
+    if target.kind in "iu" and all(_is_whole(end) or common_dtype([end]).kind in "iu" for end in ends):
+        return Tensor(build.cast(_spaced_integers(start, stop, count, intervals), target))
     working = dtypes.accumulator(target if target.kind in "fc" else natural)
     first, last = (as_node(end, working) for end in (start, stop))
-    intervals = max(count - 1, 1) if endpoint else max(count, 1)
     # The ends are divided first, since their difference may overflow.
     step = operate("sub", operate("truediv", last, intervals), operate("truediv", first, intervals))
     position = along(count)
@@ -165,8 +188,8 @@ def linspace(
 def _diagonal_numbers(rows: Dim, columns: Dim, k: Dim) -> tuple[Node, Node]:
     """The diagonal on which each cell lies, and `k` to compare it with."""
     offset = as_size(k)
-    if not isinstance(offset, Sym):
-        offset = max(-MAX_SIZE, min(offset, MAX_SIZE))
+    if not -MAX_SIZE <= offset <= MAX_SIZE:
+        offset = MAX_SIZE if offset > 0 else -MAX_SIZE
     return apply("sub", along(columns, 1, 2), along(rows, 0, 2)), number(offset, dtypes.int32)
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from tensorweft.graph import build, dtypes
+from tensorweft.graph.dtypes import DType
 from tensorweft.graph.node import Node, apply
 from tensorweft.ops.arguments import Operand, as_node
 from tensorweft.tensor.core import Tensor, unwrap
-from tensorweft.tensor.elementwise import aligned, common_nodes, converted, floating, operate
+from tensorweft.tensor.elementwise import aligned, common_nodes, converted, floating, is_beyond, operate
 
 Unary = Callable[[Operand], Tensor]
 Binary = Callable[[Operand, Operand], Tensor]
@@ -111,9 +114,11 @@ def _hypot(a: Node, b: Node) -> Node:
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
-    larger, equal = apply("max", a, b), apply("eq", a, b)
-    gap = apply("where", equal, build.number(0, a.dtype), apply("sub", apply("min", a, b), larger))
-    return apply("add", larger, apply("log1p", apply("exp", gap)))
+    # Both terms choose by one test, so that derivatives of every order are right where the operands are equal.
+    swap, same_infinity = apply("lt", a, b), apply("and", apply("eq", a, b), apply("isinf", a))
+    larger, smaller = apply("where", swap, b, a), apply("where", swap, a, b)
+    gap = apply("where", same_infinity, build.number(0, a.dtype), apply("sub", smaller, larger))
+    return apply("add", apply("where", same_infinity, apply("max", a, b), larger), apply("log1p", apply("exp", gap)))
 
 
 acos = _of_float("acos", "The inverse cosine.")
@@ -196,14 +201,27 @@ logical_or = _logical("or", "Whether either is nonzero.")
 logical_xor = _logical("xor", "Whether exactly one is nonzero.")
 
 
+def _is_no_bound(bound: Any, op: str, dtype: DType) -> bool:
+    """Whether the number `bound` lies at or past that end of `dtype` which `op` would cut off."""
+    if type(bound) is int or (type(bound) is float and dtype.kind in "iu"):
+        return bool(bound <= dtypes.lowest(dtype) if op == "max" else bound >= dtypes.highest(dtype))
+    return is_beyond(bound, dtype) and (bound < 0) == (op == "max")
+
+
+def _bound_in(dtype: DType, bound: Any) -> Node:
+    """Integers of a wider type stop at the ends of `dtype`, where a cast would wrap them round."""
+    own = getattr(bound, "dtype", None)
+    if isinstance(own, np.dtype) and own.kind in "iu" and dtype.kind in "iu" and not np.can_cast(own, dtype):
+        bound = clip(bound, dtypes.lowest(dtype), dtypes.highest(dtype))
+    return converted(bound, dtype)
+
+
 def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`x` held between two bounds, in its own type. Where they cross, `max` wins."""
     node = as_node(x)
-    for op, bound, beyond in (("max", min, dtypes.lowest), ("min", max, dtypes.highest)):
-        if type(bound) is int and (bound <= beyond(node.dtype) if op == "max" else bound >= beyond(node.dtype)):
-            continue
-        if bound is not None:
-            node = operate(op, node, converted(unwrap(bound), node.dtype))
+    for op, bound in (("max", min), ("min", max)):
+        if bound is not None and not _is_no_bound(bound, op, node.dtype):
+            node = operate(op, node, _bound_in(node.dtype, bound))
     return Tensor(node)
 
 

@@ -22,13 +22,19 @@ _STATISTICS = {"maximum": statistics.max, "minimum": statistics.min, "mean": sta
 _MODES = ("constant", "empty", *_COPYING, *_STATISTICS, "median", "linear_ramp")
 
 
+def _listed(values: Any) -> Any:
+    """As nested lists. Float tensors are not read, so that they keep their gradient."""
+    if isinstance(values, Tensor | np.ndarray) and values.ndim:
+        values = list(values) if isinstance(values, Tensor) and values.dtype.kind in "fc" else values.tolist()
+    return list(map(_listed, values)) if isinstance(values, list | tuple) else values
+
+
 def _pairs(values: Any, ndim: int) -> list[list[Any]]:
     """One value, one pair or a pair for each axis, as a pair for each axis."""
-    if isinstance(values, Tensor | np.ndarray) and values.ndim:
-        values = values.tolist()
-    if not isinstance(values, list | tuple):
+    values = _listed(values)
+    if not isinstance(values, list):
         return [[values, values]] * ndim
-    rows = values if all(isinstance(row, list | tuple) for row in values) else [values]
+    rows = values if all(isinstance(row, list) for row in values) else [values]
     if len(rows) not in (1, ndim) or any(len(row) not in (1, 2) for row in rows):
         raise ShapeError(f"{values} is not a pair of values for each of {ndim} axes")
     return [[row[0], row[-1]] for row in rows] * (ndim if len(rows) == 1 else 1)
@@ -80,6 +86,8 @@ def pad(x: Operand, pad_width: Any, mode: str = "constant", *, constant_values: 
         if same(before, 0) and same(after, 0):
             continue
         if mode not in ("constant", "empty") and node.shape[axis] == 0:
+            if before + after == 0:
+                continue
             raise ShapeError(f"an empty axis cannot be padded in mode {mode!r}")
         if mode in _COPYING:
             node = taken(node, _sources(mode, node.shape[axis], before, after), axis)

@@ -40,6 +40,8 @@ def tensordot(x1: Operand, x2: Operand, /, *, axes: int | Sequence[Sequence[int]
         if axes < 0:
             raise ArgumentError(f"cannot contract {axes} axes")
         axes = range(-int(axes), 0), range(axes)
+    if len(axes := tuple(axes)) != 2:
+        raise ArgumentError(f"axes must be a number or two lists of axes, not {axes!r}")
     left, right = (as_axes(chosen, x.ndim) for chosen, x in zip(axes, (a, b), strict=True))
     summed = [a.shape[axis] for axis in left]
     if summed != [b.shape[axis] for axis in right]:

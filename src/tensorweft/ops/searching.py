@@ -11,8 +11,9 @@ from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import MAX_SIZE
 from tensorweft.ops import statistics
 from tensorweft.ops.arguments import Axes, Operand, as_axes, as_indices, as_node, check_choice, flat_or_axis
-from tensorweft.tensor.core import Tensor, unwrap
-from tensorweft.tensor.elementwise import common_nodes
+from tensorweft.ops.elementwise import where
+from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.elementwise import common_nodes, node_or_number, share_no_integer_type
 from tensorweft.tensor.positions import along, taken, taken_along, true_positions, unravelled
 
 
@@ -79,7 +80,13 @@ def searchsorted(
     x1: Operand, x2: Operand, /, *, side: Literal["left", "right"] = "left", sorter: Operand | None = None
 ) -> Tensor:
     """The positions at which the values `x2` would enter the sorted vector `x1`."""
-    table, values = common_nodes(as_node(x1), unwrap(x2))
+    table, values = as_node(x1), node_or_number(x2)
+    if share_no_integer_type(table, values):
+        # A value that the table's type cannot hold lies before all of it, or after.
+        wanted, own = Tensor(values), Tensor(build.cast(values, table.dtype))
+        places = searchsorted(Tensor(table), own, side=side, sorter=sorter)
+        return where(own == wanted, places, where(wanted < 0, 0, table.size))
+    table, values = common_nodes(table, values)
     if table.ndim != 1:
         raise ShapeError(f"can only search a vector, not a tensor of shape {table.shape}")
     if sorter is not None:

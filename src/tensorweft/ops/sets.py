@@ -9,8 +9,8 @@ from tensorweft.graph.node import Node, apply
 from tensorweft.ops.arguments import Operand, as_node
 from tensorweft.ops.searching import searchsorted
 from tensorweft.ops.sorting import argsort
-from tensorweft.tensor.core import Tensor, unwrap
-from tensorweft.tensor.elementwise import common_nodes
+from tensorweft.tensor.core import Tensor
+from tensorweft.tensor.elementwise import common_nodes, converted, node_or_number, share_no_integer_type
 from tensorweft.tensor.positions import along, scattered, taken, true_positions
 
 
@@ -91,7 +91,12 @@ def row_ranks(rows: Tensor) -> Tensor:
 
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     """Whether each element of `x1` occurs in `x2`."""
-    values, members = common_nodes(unwrap(x1), unwrap(x2))
+    given = [node_or_number(x) for x in (x1, x2)]
+    if share_no_integer_type(*given):
+        # Equal bits mean equal values unless the highest is set.
+        signed, others = (Tensor(converted(x, dtypes.int64)) for x in given)
+        return (isin(signed, others) & (signed >= 0)) ^ bool(invert)
+    values, members = common_nodes(*given)
     table = build.reshape(members, [members.size])
     if values.dtype.kind == "c" or table.size == 0:
         matches = apply("eq", build.reshape(values, (*values.shape, 1)), table)

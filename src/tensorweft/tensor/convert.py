@@ -19,6 +19,13 @@ from tensorweft.tensor import pending
 _NARROWED = {dtypes.float64: dtypes.float32, dtypes.complex128: dtypes.complex64}
 
 
+class Handle:
+    """The part of a Tensor that the code below it must recognise."""
+
+    __slots__ = ("_node",)
+    _node: Node
+
+
 def supported(dtype: DType) -> DType:
     """`dtype`, if the device can compute with it. A trace is checked when it is compiled, after folding."""
     if dtype in _NARROWED and current_tracer() is None and not default_device().supports(dtype):

@@ -17,6 +17,7 @@ from tensorweft.graph.sym import Dim, Shape
 from tensorweft.runtime.devices import Device, default_device
 from tensorweft.runtime.tracing import current_tracer
 from tensorweft.tensor import pending
+from tensorweft.tensor.convert import Handle
 from tensorweft.tensor.elementwise import is_number, matmul_nodes, operate
 from tensorweft.tensor.indexing import get_item, set_item
 
@@ -72,13 +73,13 @@ def _unwrapped(key: Any) -> tuple[Any, ...]:
     return tuple(map(unwrap, key if isinstance(key, tuple) else (key,)))
 
 
-class Tensor:
+class Tensor(Handle):
     """An array on the default device. Make one with `tw.asarray`; read it with `np.asarray`.
 
     Tensors never share what they hold: assignment changes this one, and no slice or copy of it.
     """
 
-    __slots__ = ("__weakref__", "_node")
+    __slots__ = ("__weakref__",)
     __array_priority__ = 100
     __hash__ = None  # type: ignore[assignment]
 

@@ -16,7 +16,7 @@ from tensorweft.graph.elementwise import joint_shape
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Shape, Sym, same
 from tensorweft.runtime.tracing import current_tracer
-from tensorweft.tensor.convert import snapshot
+from tensorweft.tensor.convert import Handle, leaves, snapshot, supported
 
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _SCALAR_DEFAULTS: dict[type, DType] = {
@@ -31,6 +31,7 @@ _SCALAR_DEFAULTS: dict[type, DType] = {
 }
 _ON_BOOLS = {"add": "or", "mul": "and"}
 _COMPARISONS = ("eq", "ne", "lt", "le")
+_SIZE_TYPES = (dtypes.int32, dtypes.int64)
 _LARGEST_HALF = 65504
 
 
@@ -67,9 +68,39 @@ def common_dtype(operands: Iterable[Any]) -> DType:
     return promote(dtype, weak) if weak is not None and _KIND_ORDER[weak.kind] > _KIND_ORDER[dtype.kind] else dtype
 
 
+def _holds(value: Any, kinds: type | tuple[type, ...]) -> bool:
+    return isinstance(value, list | tuple) and any(issubclass(kind, kinds) for kind in set(map(type, leaves(value))))
+
+
+def as_node(value: Any, dtype: DType | None = None) -> Node:
+    """A Tensor, an array, a number or nested sequences of them as one node. Tensors inside are not read."""
+    if isinstance(value, Handle):
+        node = value._node
+    elif isinstance(value, Sym):
+        node = build.number(value, dtypes.int64)
+    elif _holds(value, (Handle, Sym)):
+        parts = common_nodes(*(as_node(x, dtype) if dtype or isinstance(x, list | tuple) else x for x in value))
+        node = build.concat([build.reshape(part, (1, *part.shape)) for part in parts], 0)
+    else:
+        return snapshot(value, dtype)
+    return node if dtype is None else build.cast(node, dtype)
+
+
+def as_operand(value: Any) -> Node:
+    """Like `as_node`, but a list with Tensors in it has the type that NumPy would give it."""
+    if not _holds(value, Handle):
+        return as_node(value)
+    found = {x.dtype if hasattr(x, "dtype") else np.asarray(0 if type(x) is Sym else x).dtype for x in leaves(value)}
+    return as_node(value, supported(np.result_type(*map(dtypes.canonical, found))))
+
+
+def node_or_number(value: Any) -> Any:
+    return value if type(value) is Node or type(value) in _SCALAR_DEFAULTS else as_operand(value)
+
+
 def common_nodes(*operands: Any) -> list[Node]:
     """Nodes, arrays and numbers as nodes of one dtype. A Python number adopts the type of the others."""
-    items = [x if type(x) is Node or type(x) in _SCALAR_DEFAULTS else snapshot(x) for x in operands]
+    items = [x if type(x) is Node or type(x) in _SCALAR_DEFAULTS else as_operand(x) for x in operands]
     dtype = common_dtype(items)
     return [build.cast(item, dtype) if type(item) is Node else number(item, dtype) for item in items]
 
@@ -88,7 +119,7 @@ def converted(value: Any, dtype: DType) -> Node:
     """A node, an array or a number, converted to `dtype`."""
     if type(value) is Node:
         return build.cast(value, dtype)
-    return number(value, dtype) if is_number(value) else snapshot(value, dtype)
+    return number(value, dtype) if is_number(value) else as_node(value, dtype)
 
 
 def floating(x: Node) -> Node:
@@ -127,12 +158,29 @@ def broadcast_node(x: Node, shape: Shape) -> Node:
     return build.broadcast(x, shape)
 
 
-def _compared_beyond_range(op: str, left: Any, right: Any) -> Node | None:
+def is_beyond(value: Any, dtype: DType) -> bool:
+    """Whether `value` is an integer that the integer type `dtype` cannot hold. Sizes are taken to fit int32."""
+    if dtype.kind not in "iu" or not (type(value) is int or (type(value) is Sym and dtype not in _SIZE_TYPES)):
+        return False
+    return not dtypes.lowest(dtype) <= value <= dtypes.highest(dtype)
+
+
+def share_no_integer_type(a: Any, b: Any) -> bool:
+    """Whether one is a node of uint64 and the other of signed integers, which promotion would round to floats."""
+    if type(a) is not Node or type(b) is not Node or a.dtype.kind == b.dtype.kind:
+        return False
+    return {a.dtype.kind, b.dtype.kind} == {"i", "u"} and dtypes.uint64 in (a.dtype, b.dtype)
+
+
+def _compared_outside_promotion(op: str, left: Any, right: Any) -> Node | None:
     """An integer that a type cannot hold compares alike with all of the type's values."""
+    if share_no_integer_type(left, right):
+        signed, ranks = (left, (-1, 0)) if left.dtype.kind == "i" else (right, (0, -1))
+        unsigned = operate(op, build.cast(left, dtypes.uint64), build.cast(right, dtypes.uint64))
+        if_negative = build.number(getattr(operator, op)(*ranks), dtypes.bool_)
+        return apply("where", *aligned(build.binary("lt", signed, 0), if_negative, unsigned))
     x, bound = (left, right) if type(left) is Node else (right, left)
-    if type(x) is not Node or type(bound) is not int or x.dtype.kind not in "iu":
-        return None
-    if dtypes.lowest(x.dtype) <= bound <= dtypes.highest(x.dtype):
+    if type(x) is not Node or not is_beyond(bound, x.dtype):
         return None
     return build.full(x.shape, getattr(operator, op)(*((0, bound) if x is left else (bound, 0))), dtypes.bool_)
 
@@ -144,8 +192,10 @@ def operate(op: str, *operands: Any) -> Node:
         if op == "pow" and last == 2:  # as a uniform, the exponent would need the whole of `pow`
             return apply("mul", first, first)
         return apply("div" if op == "truediv" else op, first, number(last, first.dtype))
-    if op in _COMPARISONS and (settled := _compared_beyond_range(op, first, last)):
-        return settled
+    if op in _COMPARISONS:
+        operands = node_or_number(first), node_or_number(last)
+        if settled := _compared_outside_promotion(op, *operands):
+            return settled
     nodes = common_nodes(*operands)
     if op == "truediv":
         op, nodes = "div", list(map(floating, nodes))

@@ -12,8 +12,7 @@ from tensorweft.errors import ArgumentError, OutOfRangeError
 from tensorweft.graph import build, dtypes
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, Shape, Sym, same, same_shape
-from tensorweft.tensor.convert import snapshot
-from tensorweft.tensor.elementwise import broadcast_node, broadcast_shape, converted
+from tensorweft.tensor.elementwise import as_operand, broadcast_node, broadcast_shape, converted
 from tensorweft.tensor.positions import gathered, moved, scattered, true_positions, unravelled
 
 
@@ -71,8 +70,8 @@ def _item(item: Any) -> Any:
     if item is None or item is Ellipsis or type(item) in (int, slice, Sym):
         return item
     if isinstance(item, list | tuple | np.ndarray | bool | np.bool_):
-        is_empty_list = not isinstance(item, np.ndarray) and np.size(item) == 0
-        item = snapshot(item, dtypes.int32 if is_empty_list else None)
+        node = as_operand(item)
+        item = build.cast(node, dtypes.int32) if not isinstance(item, np.ndarray) and node.size == 0 else node
     if not isinstance(item, Node):
         return _integer(item)
     if item.dtype.kind not in "biu":

@@ -24,9 +24,12 @@ class StringTable:
     def decode(self, numbers: HostArray) -> HostArray:
         return np.array(list(self._numbers), object)[numbers.reshape(-1)].reshape(numbers.shape)
 
+    def in_use(self) -> Setting[StringTable]:
+        return Setting(_current, self)
+
     def extended(self) -> Setting[StringTable]:
         """Make a copy the current table, so that the strings of one run are forgotten after it."""
-        return Setting(_current, StringTable(self))
+        return StringTable(self).in_use()
 
 
 _current: ContextVar[StringTable] = ContextVar("strings")

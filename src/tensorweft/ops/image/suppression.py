@@ -49,7 +49,7 @@ def non_max_suppression(
         )
         return [np.array(chosen, np.int32), np.array(final, values.dtype)]
 
-    inputs = [corners, values, Tensor(as_indices(max_boxes))]
+    inputs = [corners, values, Tensor(as_indices(max_boxes)).reshape(())]
     return Selection(*call_on_host("non-max suppression", choose, inputs, [["chosen"], ["chosen"]]))
 
 

@@ -82,7 +82,7 @@ def conv_transpose(
     else:
         enlarged = tuple(size * step for size, step in zip(sizes, strides, strict=True))
         low, high = padding_widths(padding, enlarged, spans, strides)
-        if padding in ("same", "same_lower"):
+        if isinstance(padding, str) and padding != "valid":
             wanted = tuple(size + more for size, more in zip(enlarged, extra, strict=True))
         else:
             axes = zip(enlarged, strides, spans, low, high, extra, strict=True)
