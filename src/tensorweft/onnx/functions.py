@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+import functools
+from collections.abc import Callable, Mapping
 
 from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, defs, helper, inliner
 from onnx.checker import ValidationError
@@ -15,6 +16,7 @@ from tensorweft.onnx.graph import Graph, Value
 from tensorweft.tensor.core import Tensor
 
 _LOCAL = "tensorweft.function"
+_KEPT_GRAPHS = 64  # input types include the sizes that a trace has pinned
 
 
 def function_schema(domain: str, name: str, opset: int) -> defs.OpSchema | None:
@@ -38,7 +40,7 @@ class Expansion:
         self, node: NodeProto, schema: defs.OpSchema, opsets: Mapping[str, int], bind: Callable[[ModelProto], Graph]
     ) -> None:
         self._schema, self._opsets, self._bind = schema, opsets, bind
-        self._graphs: dict[Hashable, Graph] = {}
+        self._graph = functools.lru_cache(_KEPT_GRAPHS)(self._bound)
         given = {attribute.name for attribute in node.attribute}
         defaults = [entry.default_value for name, entry in schema.attributes.items() if name not in given]
         self._node = NodeProto(
@@ -50,16 +52,16 @@ class Expansion:
         )
 
     def __call__(self, *inputs: Tensor | None) -> tuple[Value, ...]:
-        types = tuple(_type_of(value).SerializeToString() for value in inputs)
-        if types not in self._graphs:
-            try:
-                inlined = self._inlined(list(types))
-            except (InferenceError, ValidationError, RuntimeError) as error:
-                raise ModelError(f"ONNX cannot spell it out for these inputs and attributes ({error})") from error
-            self._graphs[types] = self._bind(inlined)
-        graph = self._graphs[types]
+        graph = self._graph(*(_type_of(value).SerializeToString() for value in inputs))
         results = iter(graph.evaluate(dict(zip(self._node.input, inputs, strict=False)), graph.outputs))
         return tuple(next(results) if name else None for name in self._node.output)
+
+    def _bound(self, *types: bytes) -> Graph:
+        try:
+            inlined = self._inlined(list(types))
+        except (InferenceError, ValidationError, RuntimeError) as error:
+            raise ModelError(f"ONNX cannot spell it out for these inputs and attributes ({error})") from error
+        return self._bind(inlined)
 
     def _inlined(self, types: list[bytes]) -> ModelProto:
         function, call = self._function(types), NodeProto()

@@ -101,6 +101,7 @@ class Step:
 class Graph:
     inputs: list[str]
     outputs: list[str]
+    input_types: list[TypeProto]
     output_types: list[TypeProto]
     weights: dict[str, Weight]
     steps: list[Step]

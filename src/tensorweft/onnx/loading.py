@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper, inliner
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper
 from onnx.checker import ValidationError
 
 from tensorweft.errors import ArgumentError, Error, MissingFileError, ModelError, UnsupportedError
@@ -22,6 +22,7 @@ from tensorweft.graph.dtypes import HostArray
 from tensorweft.onnx import embedded, operators, registry  # noqa: F401  (importing the operators registers them)
 from tensorweft.onnx.functions import Expansion, function_schema
 from tensorweft.onnx.graph import RANDOM_STATE, Graph, Step
+from tensorweft.onnx.inlining import without_functions
 from tensorweft.onnx.structure import check_structure
 from tensorweft.onnx.weights import Weight, WeightReader
 from tensorweft.runtime.boundary import MALFORMED, raising_own_errors
@@ -43,7 +44,7 @@ def load(source: ModelSource, files: Mapping[str, HostArray] | None = None) -> L
             raise ModelError(f"{name} is not an ONNX model: it has no graph or no operator set")
         check_structure(model)
         weights = WeightReader(path, {**own, **(files or {})})
-        graph = bind(inliner.inline_local_functions(model) if model.functions else model, weights)
+        graph = bind(without_functions(model), weights)
     except Error:
         raise
     except OSError as error:
@@ -92,7 +93,8 @@ class _Binder:
     def _graph(self, proto: GraphProto) -> Graph:
         weights = {tensor.name: self._weights.dense(tensor) for tensor in proto.initializer}
         weights |= {tensor.values.name: self._weights.sparse(tensor) for tensor in proto.sparse_initializer}
-        inputs = [value.name for value in proto.input if value.name not in weights]
+        fed = [value for value in proto.input if value.name not in weights]
+        inputs = [value.name for value in fed]
         steps = []
         for node in proto.node:
             if node.op_type == "Constant" and not _domain(node.domain):
@@ -103,7 +105,8 @@ class _Binder:
         defined = {*inputs, *weights, *(name for step in steps for name in step.outputs)}
         read = dict.fromkeys([*(name for step in steps for name in step.reads), *outputs])
         captures = [name for name in read if name not in defined]
-        return Graph(inputs, outputs, [value.type for value in proto.output], weights, _sorted(steps), captures)
+        types = [value.type for value in fed], [value.type for value in proto.output]
+        return Graph(inputs, outputs, *types, weights, _sorted(steps), captures)
 
     def _constant(self, attribute: AttributeProto) -> Weight:
         if attribute.name == "value":

@@ -61,13 +61,11 @@ class WeightReader:
             if (bits := narrow.bit_width(element)) in (2, 4, 8, 16):
                 word = dtypes.uint16 if bits == 16 else dtypes.uint8
                 return Weight(_raw(proto, external, (-(-count * bits // max(bits, 8)),), word), element, shape)
-        if external is not None:
-            proto = TensorProto(name=proto.name, dims=shape, data_type=element, raw_data=external.tobytes())
-        return Weight(constant(_decoded(proto).astype(dtype, copy=False)), element)
+        return Weight(constant(self._values(proto).astype(dtype, copy=False)), element)
 
     def sparse(self, proto: SparseTensorProto) -> Weight:
         limits.check_shape(f"sparse tensor {proto.values.name!r}", proto.dims, limits.MAX_DENSIFIED_ELEMENTS)
-        values, indices = _decoded(proto.values), _decoded(proto.indices)
+        values, indices = self._values(proto.values), self._values(proto.indices)
         dense = np.zeros(tuple(proto.dims), values.dtype)
         dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape), values)
         return self.array(dense)
@@ -76,6 +74,12 @@ class WeightReader:
         if values.dtype.kind in "OUS":
             return Weight(constant(self.strings.encode(values)), elements.STRING)
         return Weight(constant(values), helper.np_dtype_to_tensor_dtype(values.dtype))
+
+    def _values(self, proto: TensorProto) -> HostArray:
+        if proto.data_location == TensorProto.EXTERNAL:
+            data = self._external_bytes(proto).tobytes()
+            proto = TensorProto(name=proto.name, dims=proto.dims, data_type=proto.data_type, raw_data=data)
+        return _decoded(proto)
 
     def _external_bytes(self, proto: TensorProto) -> HostArray:
         fields = {entry.key: entry.value for entry in proto.external_data}

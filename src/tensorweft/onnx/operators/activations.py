@@ -10,7 +10,8 @@ from tensorweft.onnx.operators.arguments import positions
 from tensorweft.onnx.registry import operator
 from tensorweft.ops import nn
 from tensorweft.ops.arguments import as_axis
-from tensorweft.tensor.core import Tensor
+from tensorweft.ops.searching import first_extreme
+from tensorweft.tensor.core import Tensor, node_of
 
 operator("Relu")(nn.relu)
 operator("Softplus")(nn.softplus)
@@ -34,7 +35,8 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
-    return ops.astype(ops.argmax(x, axis=axis, keepdims=True) == positions(x.shape, axis), x.dtype)
+    first = Tensor(first_extreme(node_of(x), "max", as_axis(axis, x.ndim)))
+    return ops.astype(first == positions(x.shape, axis), x.dtype)
 
 
 def _register_row_operator(name: str, function: Callable[[Tensor, int], Tensor]) -> None:

@@ -58,15 +58,24 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     return _binary("fmod" if fmod else "mod")(a, b)
 
 
+def _truncated_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """Of integers. A shader's `pow` may fall just short of a whole result, so powers and square roots are checked."""
+
+    def exactly(power: Tensor) -> tuple[Tensor, Tensor]:
+        return (ops.floor(power) == power) & (power >= 0), base ** ops.astype(power, base.dtype)
+
+    real, (is_whole, whole), (is_half, square) = base**exponent, exactly(exponent), exactly(2 * exponent)
+    nearest = ops.astype(ops.round(real), base.dtype)
+    root = ops.where(is_half & (nearest * nearest == square), nearest, ops.astype(real, base.dtype))
+    return ops.where(is_whole, whole, root)
+
+
 @operator("Pow")
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     if base.dtype.kind != "f" and exponent.dtype.kind == "f":
         literal = scalar_value(node_of(exponent))
         if literal is None or not float(literal).is_integer():
-            # Rounded where the true result is whole, since a shader's `pow` may fall just short of it.
-            real = base**exponent
-            whole = (ops.floor(exponent) == exponent) & (exponent >= 0)
-            return ops.where(whole, base ** ops.astype(exponent, base.dtype), ops.astype(real, base.dtype))
+            return _truncated_power(base, exponent)
     if base.dtype == dtypes.float16 != exponent.dtype:
         return ops.astype(ops.astype(base, dtypes.float32) ** ops.astype(exponent, dtypes.float32), base.dtype)
     return base ** ops.astype(exponent, base.dtype)

@@ -95,6 +95,11 @@ def _repeat(
     return [*_values(*final), *_values(stacks, row_layout or [entry.tensor_type.elem_type or 1 for entry in declared])]
 
 
+def _as_declared(scalar: Tensor, declared: TypeProto) -> Tensor:
+    """Some exporters declare a body's iteration and condition as vectors of one element."""
+    return scalar[None] if len(declared.tensor_type.shape.dim) == 1 else scalar
+
+
 @operator("Loop")
 def loop(
     limit: Tensor | None = None, condition: Tensor | None = None, *initial: Value, body: Closure
@@ -102,7 +107,8 @@ def loop(
     def call(iteration: Tensor, state: list[Value], _: list[Tensor], captured: list[Value]) -> tuple[Any, list[Any]]:
         # As a symbolic size, the iteration can bound a slice without a trip through the device.
         number = Tensor(build.number(size(iteration), dtypes.int64))
-        proceed, *results = body([number, ops.asarray(True), *state], captured)
+        controls = map(_as_declared, (number, ops.asarray(True)), body.graph.input_types)
+        proceed, *results = body([*controls, *state], captured)
         return proceed, results
 
     emissions = len(body.graph.outputs) - 1 - len(initial)

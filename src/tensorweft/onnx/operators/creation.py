@@ -5,12 +5,13 @@ from __future__ import annotations
 from tensorweft import ops
 from tensorweft.errors import ArgumentError
 from tensorweft.graph import build, dtypes
-from tensorweft.graph.sym import Dim, ceil_div
+from tensorweft.graph.sym import Dim
 from tensorweft.onnx import elements
 from tensorweft.onnx.operators.arguments import along, scalar, size, sizes, widened
 from tensorweft.onnx.registry import operator
 from tensorweft.onnx.weights import Weight
 from tensorweft.ops.arguments import as_axis
+from tensorweft.ops.creation import range_length
 from tensorweft.tensor.core import Tensor, node_of
 
 
@@ -28,10 +29,10 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     if start.dtype.kind == "f":
         count = size(ops.ceil((last - first) / step))
     else:
-        span, stride = size(last - first), size(step)
+        span, stride = size(ops.astype(last, dtypes.int64) - first), size(step)
         if stride == 0:
             raise ArgumentError("the step of a range must not be zero")
-        count = ceil_div(span, stride) if stride > 0 else ceil_div(-span, -stride)
+        count = range_length(0, span, stride)
     positions = ops.astype(ops.arange(max(count, 0), dtype=dtypes.int32), first.dtype)
     return ops.astype(positions * step + first, start.dtype)
 

@@ -26,7 +26,8 @@ _sum, _max = _combined("add"), _combined("max")
 def _mean(x: Tensor, axes: list[int]) -> Tensor:
     if x.dtype.kind == "f":
         return ops.mean(x, axis=tuple(axes), keepdims=True)
-    return Tensor(build.binary("div", node_of(_sum(x, axes)), product(x.shape[axis] for axis in axes)))
+    total = _sum(ops.astype(x, dtypes.uint64 if x.dtype.kind == "u" else dtypes.int64), axes)
+    return Tensor(build.binary("div", node_of(total), product(x.shape[axis] for axis in axes)))
 
 
 def _real(x: Tensor) -> Tensor:

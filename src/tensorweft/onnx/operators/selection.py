@@ -10,6 +10,7 @@ from tensorweft.onnx import elements
 from tensorweft.onnx.operators import text
 from tensorweft.onnx.operators.arguments import scalar, size
 from tensorweft.onnx.registry import operator
+from tensorweft.ops.arguments import as_axis
 from tensorweft.ops.image.suppression import select_boxes
 from tensorweft.ops.sets import in_order_of_appearance, row_ranks
 from tensorweft.tensor.core import Tensor
@@ -28,7 +29,8 @@ def non_zero(x: Tensor) -> Tensor:
 
 @operator("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    return ops.take(x, ops.nonzero(condition)[0], axis=axis)
+    length = x.size if axis is None else x.shape[as_axis(axis, x.ndim)]
+    return ops.take(x, ops.nonzero(condition[:length])[0], axis=axis)
 
 
 @operator("Unique")

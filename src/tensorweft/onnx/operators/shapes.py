@@ -48,6 +48,10 @@ def size_of(x: Tensor) -> Tensor:
 @operator("Reshape")
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     wanted = [x.shape[axis] if not allowzero and size == 0 else size for axis, size in enumerate(sizes(shape))]
+    if allowzero and x.size == 0 and -1 in wanted and 0 in wanted:
+        # onnxruntime infers the open size as if the empty axes of both shapes had one element.
+        filled = ops.reshape(ops.empty([size or 1 for size in x.shape]), [size or 1 for size in wanted])
+        wanted = [size and inferred for size, inferred in zip(wanted, filled.shape, strict=True)]
     return ops.reshape(x, tuple(wanted))
 
 

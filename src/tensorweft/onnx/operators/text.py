@@ -57,7 +57,9 @@ def formatted(x: Tensor) -> Tensor:
 def parsed(x: Tensor, dtype: DType) -> Tensor:
     def read(string: str) -> Any:
         try:
-            return dtype.type(int(string) if dtype.kind in "iu" and string.lstrip("+-").isdigit() else float(string))
+            return dtype.type(
+                int(string) if dtype.kind in "iu" and string.strip().lstrip("+-").isdigit() else float(string)
+            )
         except (ValueError, OverflowError):
             raise ArgumentError(f"cannot read {string!r} as {dtype}") from None
 
@@ -162,7 +164,9 @@ def image_decoder(encoded: Tensor, *, pixel_format: str = "RGB") -> Tensor:
     def decode(data: HostArray) -> list[HostArray]:
         try:
             image = Image.open(io.BytesIO(data.tobytes()), formats=_IMAGE_FORMATS).convert(mode)
-        except OSError:
+        except Image.DecompressionBombError as error:
+            raise ArgumentError(f"the image is too large to decode: {error}") from None
+        except (OSError, SyntaxError, ValueError):
             return [np.empty((0, 0, len(mode)), np.uint8)]  # as ONNX prescribes
         return [np.atleast_3d(np.array(image))]
 
