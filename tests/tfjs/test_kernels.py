@@ -110,6 +110,15 @@ def test_bytes_that_are_not_text_survive():
     assert (len(tokens), joined) == (2, "é")
 
 
+def test_string_kernels_repeat_under_jit():
+    def buckets():
+        return run_kernel("StringToHashBucketFast", {"input": ["a", "b"]}, {"numBuckets": 1000})[0]
+
+    compiled = tw.jit(lambda x: x + buckets())
+    for x in (i32([0, 0]), i32([1, 2])):
+        assert_matches(compiled(x), x + np.asarray(buckets()))
+
+
 def test_kernels_trace_once_for_all_sizes():
     def pooled(x):
         [y] = run_kernel("MaxPool", {"x": x}, {"filterSize": 2, "strides": 1, "pad": "valid"})

@@ -153,6 +153,36 @@ def test_merging(reference, compare):
     assert_matches(model.predict(dict(reversed(feeds.items()))), model.predict(list(feeds.values())))
 
 
+TOKENS = [f32([[3, 0, 1, 2], [0, 2, 2, 0]]), f32([[0, 1, 1, 2], [1, 2, 0, 0]])]
+
+
+def embedded_pair(merge, masked):
+    a, b = (f"L.embedding({{inputDim: 4, outputDim: 3, maskZero: {flag}}})" for flag in masked)
+    return functional({"a": [4], "b": [4]}, f"L.lstm({{units: 2}}).apply({merge}.apply([{a}.apply(a), {b}.apply(b)]))")
+
+
+@pytest.mark.parametrize(
+    ("merge", "masked"),
+    [
+        ("L.concatenate()", ("true", "true")),
+        ("L.concatenate()", ("false", "true")),
+        ("L.concatenate({axis: 1})", ("true", "true")),
+        ("L.add()", ("false", "true")),
+    ],
+)
+def test_masks_are_merged(reference, compare, merge, masked):
+    compare(reference("build", source=embedded_pair(merge, masked)), TOKENS)
+
+
+def test_a_sum_has_the_steps_that_both_masks_keep(reference, load):
+    """TF.js fails on two such masks, so it is asked about the steps that remain, without masks."""
+    masked, plain = (reference("build", source=embedded_pair("L.add()", [flag] * 2)) for flag in ("true", "false"))
+    for layer in plain["model"]["modelTopology"]["config"]["layers"][:2]:
+        layer["config"]["batch_input_shape"] = [None, None]
+    [want] = reference("model", calls=[[x[:1, 2:] for x in TOKENS]], **plain)
+    assert_matches(load(masked).predict([x[:1] for x in TOKENS]), want)
+
+
 def test_nested_and_shared_models(reference, compare):
     inner = functional(
         {"v": [3]}, f"{sequential(floats(1, 3), 'L.dense({units: 3})')}.apply(L.dense({{units: 3}}).apply(v))"
@@ -275,3 +305,22 @@ def test_bidirectional_gru_that_resets_after_its_product(load):
 def test_layers_that_only_keras_runs(load, x, kind, config, weights, want):
     model = load(keras([*x.shape, 1], kind, config, weights))
     assert_matches(model.predict(x[None, ..., None]), f32(want)[None, ..., None])
+
+
+def test_depthwise_sequence_convolution_is_dilated(load):
+    kernel, config = floats(2, 3, 1), {"dilation_rate": [3], "use_bias": False}
+    model = load(keras([5, 3], "DepthwiseConv1D", config, {"depthwise_kernel": kernel}))
+    assert_matches(model.predict(SEQUENCE), SEQUENCE[:, :2] * kernel[0, :, 0] + SEQUENCE[:, 3:] * kernel[1, :, 0])
+
+
+@pytest.mark.parametrize(
+    ("stride", "gap", "padding", "extra", "kept"),
+    [(1, 2, "valid", None, slice(0, 9)), (3, 1, "valid", [2], slice(0, 17)), (2, 1, "same", [0], slice(1, 10))],
+)
+def test_transposed_sequence_convolution_follows_keras(load, stride, gap, padding, extra, kept):
+    kernel, want = floats(3, 2, 3), np.zeros((2, 20, 2), np.float32)
+    for step, tap in np.ndindex(5, 3):
+        want[:, step * stride + tap * gap] += SEQUENCE[:, step] @ kernel[tap].T
+    config = {"strides": [stride], "dilation_rate": [gap], "padding": padding, "output_padding": extra}
+    model = load(keras([5, 3], "Conv1DTranspose", config | {"use_bias": False}, {"kernel": kernel}))
+    assert_matches(model.predict(SEQUENCE), want[:, kept])

@@ -11,10 +11,11 @@ from tensorweft import ops
 from tensorweft.errors import ArgumentError, ModelError, UnsupportedError
 from tensorweft.graph import limits
 from tensorweft.graph.node import Node
+from tensorweft.graph.sym import same
 from tensorweft.tfjs.calls import blaming, call
 from tensorweft.tfjs.files import tensor_of
 from tensorweft.tfjs.graphs.parsing import FunctionName, Source, Step
-from tensorweft.tfjs.graphs.registry import OPERATORS
+from tensorweft.tfjs.graphs.registry import INTEGER_INPUTS, OPERATORS
 
 # A Tensor, a list of tensors or a table; None is what a Switch gives on the side not taken.
 Value = Any
@@ -124,4 +125,7 @@ class Subgraph:
             return None
         extras = {"attrs": step.attrs, "name": step.name, "resources": self.context.resources}
         with blaming(step.label, ModelError):
+            at = INTEGER_INPUTS.get(step.op, len(inputs))
+            if at < len(inputs) and inputs[at].ndim == 1 and same(inputs[at].size, 1):
+                inputs[at] = inputs[at][0]
             return call(OPERATORS[step.op], inputs, step.attrs | self._functions(step) | extras)

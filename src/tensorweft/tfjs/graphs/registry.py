@@ -9,3 +9,12 @@ from tensorweft.tfjs.calls import Table
 
 OPERATORS = Table()
 operator = OPERATORS.define
+
+# The position of an input that is one integer. TF.js also takes it as a vector of one, as some converters write it.
+INTEGER_INPUTS = {
+    **dict.fromkeys(("Concat", "Split"), 0),
+    **dict.fromkeys(("ArgMax", "ArgMin", "Bincount", "Cumprod", "Cumsum", "DenseBincount", "Multinomial"), 1),
+    **dict.fromkeys(("OneHot", "TopKV2", "UniqueV2"), 1),
+    **dict.fromkeys(("GatherV2", "LinSpace", "NonMaxSuppressionV4", "SplitV"), 2),
+    "ConcatV2": -1,
+}

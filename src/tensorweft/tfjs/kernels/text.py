@@ -13,6 +13,7 @@ from tensorweft.errors import ArgumentError, DTypeError, ShapeError
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.tensor.core import Tensor
 from tensorweft.tensor.host import call_on_host
+from tensorweft.tensor.strings import current_strings
 from tensorweft.tfjs import elements
 from tensorweft.tfjs.kernels.registry import kernel
 
@@ -22,9 +23,12 @@ def _on_host(name: str, function: Callable[..., Sequence[HostArray]], *inputs: T
     if inputs[0].dtype != elements.STRING:
         raise DTypeError(f"the input must hold strings, not {inputs[0].dtype}")
 
+    traced_with = current_strings()  # under `jit`, no table is current when the step is repeated
+
     def translated(*arrays: HostArray) -> list[HostArray]:
-        results = function(*map(elements.decoded, arrays))
-        return [elements.encoded(result) if result.dtype == object else result for result in results]
+        with current_strings(traced_with).in_use():
+            results = function(*map(elements.decoded, arrays))
+            return [elements.encoded(result) if result.dtype == object else result for result in results]
 
     return call_on_host(name, translated, inputs)
 

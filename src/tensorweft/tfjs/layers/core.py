@@ -14,9 +14,10 @@ from tensorweft.ops.arguments import as_axes, as_axis
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.calls import snake_case
 from tensorweft.tfjs.kernels.geometry import channels_last
-from tensorweft.tfjs.layers.registry import LAYERS, Layer, Signal, Weights, layer
+from tensorweft.tfjs.layers.registry import LAYERS, Layer, Signal, Weights, layer, passed_on
 from tensorweft.tfjs.ports import Memory
 
+Masks = Sequence[Tensor | None]
 _SMALLEST_SQUARE = 1e-7
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": nn.elu,
@@ -150,16 +151,39 @@ def layer_normalization(
     return nn.layer_norm(x, *_gain_and_bias(weights, x, axis, scale, center), axis=axis, epsilon=epsilon)
 
 
-def _merged(combine: Callable[[Tensor, Tensor], Tensor], *inputs: Tensor) -> Tensor:
-    """Inputs with fewer axes get more right after the batch."""
+def _masked_by_all(x: Tensor, masks: Masks) -> Signal:
+    """A step counts only if it does in every input."""
+    fitting = [kept for mask in masks if (kept := passed_on(mask, x)) is not None]
+    alike = [mask for mask in fitting if mask.ndim == fitting[0].ndim]
+    return Signal(x, functools.reduce(ops.logical_and, alike) if alike else None)
+
+
+def _merged(combine: Callable[[Tensor, Tensor], Tensor], *inputs: Tensor, input_masks: Masks) -> Signal:
+    """Inputs with fewer axes get more right after the batch. TF.js drops all masks if the first input has none."""
     rank = max(x.ndim for x in inputs)
-    return functools.reduce(combine, (x.reshape(x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:]) for x in inputs))
+    y = functools.reduce(combine, (x.reshape(x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:]) for x in inputs))
+    return _masked_by_all(y, () if input_masks[0] is None else input_masks)
+
+
+@layer("Average")
+def average(*inputs: Tensor, input_masks: Masks) -> Signal:
+    total = _merged(ops.add, *inputs, input_masks=input_masks)
+    return Signal(total.tensor / len(inputs), total.mask)
+
+
+@layer("Concatenate")
+def concatenate(*inputs: Tensor, input_masks: Masks, axis: int = -1) -> Signal:
+    y = ops.concat(inputs, axis=axis)
+    ranks = {mask.ndim for mask in input_masks if mask is not None}
+    if len(ranks) != 1 or as_axis(axis, y.ndim) >= (rank := ranks.pop()):
+        return _masked_by_all(y, input_masks)
+    pairs = zip(inputs, input_masks, strict=True)
+    masks = [ops.ones(x.shape[:rank], dtype=ops.bool) if mask is None else mask for x, mask in pairs]
+    return Signal(y, ops.concat(masks, axis=as_axis(axis, y.ndim)))
 
 
 LAYERS.update(
     Add=partial(_merged, ops.add),
-    Average=lambda *inputs: _merged(ops.add, *inputs) / len(inputs),
-    Concatenate=lambda *inputs, axis=-1: ops.concat(inputs, axis=axis),
     Maximum=partial(_merged, ops.maximum),
     Minimum=partial(_merged, ops.minimum),
     Multiply=partial(_merged, ops.multiply),

@@ -82,11 +82,12 @@ class Layer:
     def __call__(self, inputs: Sequence[Signal], memory: Memory) -> list[Signal]:
         mask = inputs[0].mask
         extras = {"config": self.config, "weights": self.weights, "mask": mask, "memory": memory, "this": self}
+        settings = {"input_masks": [signal.mask for signal in inputs]} | self.config | extras
         with blaming(f"{self.kind} {self.name!r}", ModelError):
-            results = call(self.function, [signal.tensor for signal in inputs], self.config | extras)
-            return [x if isinstance(x, Signal) else Signal(x, _passed_on(mask, x)) for x in results]
+            results = call(self.function, [signal.tensor for signal in inputs], settings)
+            return [x if isinstance(x, Signal) else Signal(x, passed_on(mask, x)) for x in results]
 
 
-def _passed_on(mask: Tensor | None, result: Tensor) -> Tensor | None:
+def passed_on(mask: Tensor | None, result: Tensor) -> Tensor | None:
     """A mask lasts for as long as the steps that it describes."""
     return mask if mask is not None and result.ndim > mask.ndim and result.shape[: mask.ndim] == mask.shape else None

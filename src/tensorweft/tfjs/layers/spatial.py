@@ -10,7 +10,7 @@ from tensorweft import ops
 from tensorweft.graph.sym import Dim
 from tensorweft.ops import image, nn
 from tensorweft.ops.image.resampling import Method
-from tensorweft.ops.nn.geometry import Padding, PerAxis, padding_widths, per_axis, spans_of
+from tensorweft.ops.nn.geometry import Padding, PerAxis, padding_widths, per_axis, positive_steps, spans_of
 from tensorweft.tensor.core import Tensor
 from tensorweft.tfjs.calls import Implementation, call
 from tensorweft.tfjs.kernels import convolution, pooling
@@ -21,7 +21,7 @@ from tensorweft.tfjs.layers.registry import Weights, layer
 
 def _in_any_format(function: Implementation, x: Tensor, *, config: dict[str, Any], weights: Weights) -> Tensor:
     data_format = config.get("data_format") or "channels_last"
-    [result] = call(function, [channels_last(x, data_format)], config | {"weights": weights})
+    [result] = call(function, [channels_last(x, data_format)], config | {"weights": weights, "config": config})
     return activated(in_format(result, data_format) if result.ndim == x.ndim else result, config.get("activation"))
 
 
@@ -44,6 +44,11 @@ def _convolved(
     return convolution.conv(x, kernel, strides=strides, pad=padding, dilations=dilations, depthwise=depthwise)
 
 
+def _keras_only(x: Tensor, config: dict[str, Any], key: str) -> Any:
+    """A setting that TF.js ignores. It lacks these layers for sequences, which therefore follow Keras."""
+    return config.get(key) if x.ndim == 3 else None
+
+
 @spatial_layer("Conv{}D")
 def conv(
     x: Tensor,
@@ -59,11 +64,18 @@ def conv(
 
 @spatial_layer("DepthwiseConv{}D")
 def depthwise_conv(
-    x: Tensor, *, weights: Weights, strides: PerAxis = 1, padding: str = "valid", use_bias: bool = True
+    x: Tensor,
+    *,
+    weights: Weights,
+    config: dict[str, Any],
+    strides: PerAxis = 1,
+    padding: str = "valid",
+    use_bias: bool = True,
 ) -> Tensor:
-    """TF.js ignores this layer's dilation rate."""
     kernel = weights["depthwise_kernel" if "depthwise_kernel" in weights else "kernel"]
-    return biased(_convolved(x, kernel, strides, padding, 1, True), weights, use_bias)
+    return biased(
+        _convolved(x, kernel, strides, padding, _keras_only(x, config, "dilation_rate") or 1, True), weights, use_bias
+    )
 
 
 @spatial_layer("SeparableConv{}D")
@@ -82,12 +94,26 @@ def separable_conv(
 
 @spatial_layer("Conv{}DTranspose")
 def conv_transpose(
-    x: Tensor, *, weights: Weights, strides: PerAxis = 1, padding: str = "valid", use_bias: bool = True
+    x: Tensor,
+    *,
+    weights: Weights,
+    config: dict[str, Any],
+    strides: PerAxis = 1,
+    padding: str = "valid",
+    use_bias: bool = True,
 ) -> Tensor:
-    kernel = weights["kernel"]
-    axes = zip(x.shape[1:-1], per_axis("strides", strides, x.ndim - 2), kernel.shape, strict=False)
-    sizes = [size * step + (max(width - step, 0) if padding == "valid" else 0) for size, step, width in axes]
-    return biased(nn.conv_transpose(x, kernel, stride=strides, padding=padding, output_size=sizes), weights, use_bias)
+    kernel, rank = weights["kernel"], x.ndim - 2
+    dilations = positive_steps("dilation_rate", _keras_only(x, config, "dilation_rate") or 1, rank)
+    axes = list(
+        zip(x.shape[1:-1], per_axis("strides", strides, rank), spans_of(kernel.shape[:-2], dilations), strict=True)
+    )
+    if (extra := _keras_only(x, config, "output_padding")) is None:
+        sizes = [size * step + (max(span - step, 0) if padding == "valid" else 0) for size, step, span in axes]
+    else:
+        [(size, step, span)], [more] = axes, per_axis("output_padding", extra, rank)
+        sizes = [(size - 1) * step + (span if padding == "valid" else span % 2) + more]
+    y = nn.conv_transpose(x, kernel, stride=strides, padding=padding, dilation=dilations, output_size=sizes)
+    return biased(y, weights, use_bias)
 
 
 def _pooled(
