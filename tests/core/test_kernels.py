@@ -111,7 +111,8 @@ def test_softmax_and_layer_norm(both_limits, length):
 
 @pytest.mark.parametrize("zero_masked", [False, True])
 def test_every_attention_block_with_masked_rows(monkeypatch, zero_masked):
-    blocks = [block for block in (*attention._BLOCKS, attention._FOR_FEW_QUERIES) if block.fits(22, 12, target())]
+    blocks = (*attention._BLOCKS, attention._FOR_FEW_QUERIES, attention._FOR_ODD_WIDTHS)
+    blocks = [block for block in blocks if block.fits(22, 12, target())]
     for block in blocks[: 1 if zero_masked else None]:
         monkeypatch.setattr(lower, "choose_block", lambda *_, block=block: block)
         dtype = np.float16 if block.on_units else np.float32

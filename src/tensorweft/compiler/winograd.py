@@ -23,7 +23,7 @@ _FILTER = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np
 _INPUT = np.array([[0, 2], [1, 2], [2, 1], [1, 3]], np.int32), np.array([[1, -1], [1, 1], [1, -1], [1, -1]], np.float32)
 _OUTPUT = np.array([[0, 1, 2], [1, 2, 3]], np.int32), np.array([[1, 1, 1], [1, -1, -1]], np.float32)
 _ELEMENTS_A_MICROSECOND = 6.0  # through a transform, for each thread that the device keeps busy
-_CLEAR_WIN = 0.8  # it also costs memory
+_CLEAR_WIN = 0.9  # it also costs memory
 
 
 def winograd_wins(conv: Node, target: Target) -> bool:

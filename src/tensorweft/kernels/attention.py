@@ -19,6 +19,7 @@ from tensorweft.kernels.launch import Launch
 from tensorweft.kernels.task import Task
 
 _MOST_LOADS = 16  # a thread holds this many vec4s of the next keys in registers
+_LONGEST_UNROLLED = 192  # of a key and a value together; longer code runs slower
 
 
 class Block(NamedTuple):
@@ -40,9 +41,8 @@ class Block(NamedTuple):
         if not self.on_units:
             needed = 16 * (queries * (depth + self.across + 2) + keys * (longest + 1)) + 4 * queries * self.across
         elif unit and unit.subgroup_size >= self.across and not queries % unit.m and not keys % max(unit.n, unit.k):
-            needed = 8 * (
-                queries * (depth + self.across + 2 * max(self.across, width) + 6) + keys * (depth + width + 4)
-            )
+            tile = max(max(queries, keys) * (depth + 2), keys * (width + 2))
+            needed = 8 * (tile + queries * (self.across + 2 * max(self.across, width) + 4))
         else:
             return False
         return needed <= target.workgroup_bytes and keys * longest <= _MOST_LOADS * self.across * self.down
@@ -52,14 +52,23 @@ class Block(NamedTuple):
 _BLOCKS = [Block(16, 16, 2, True), Block(8, 16, 2, True), Block(8, 16, 1, True)]
 _BLOCKS += [Block(8, 16, 2), Block(8, 16, 1), Block(4, 16, 1)]
 _FOR_FEW_QUERIES = Block(16, 8, 2)
+_FOR_ODD_WIDTHS = Block(4, 32, 2)  # the others would round a head of 40 up to 64
 
 
 def choose_block(node: Node, target: Target, half: bool) -> Block | None:
     """None if the heads are too wide for every block."""
     depth, width = (int(x.shape[-1]) for x in node.inputs[1:3])
     best = next((b for b in _BLOCKS if b.fits(depth, width, target) and (half or not b.on_units)), None)
-    few = best and not best.on_units and typical(product(node.shape[:-1])) <= target.parallelism // 32
-    return _FOR_FEW_QUERIES if few and _FOR_FEW_QUERIES.fits(depth, width, target) else best
+    if best is None or best.on_units:
+        return best
+    queries = typical(product(node.shape[:-1]))
+    if queries <= target.parallelism // 32:
+        special = _FOR_FEW_QUERIES
+    elif queries >= target.parallelism // 4 and 0 < width % 32 <= 16:
+        special = _FOR_ODD_WIDTHS
+    else:
+        return best
+    return special if special.fits(depth, width, target) else best
 
 
 def emit_attention(task: Task) -> list[Launch]:
@@ -91,7 +100,7 @@ def emit_attention(task: Task) -> list[Launch]:
         flops=2 * batch * queries * keys * (depth + width),
         **block._asdict(),
         unit=task.target.matrix_unit,
-        unrolled=task.target.unrolls and block != _FOR_FEW_QUERIES,
+        unrolled=task.target.unrolls and block != _FOR_FEW_QUERIES and depth + width <= _LONGEST_UNROLLED,
         depth=depth_vectors,
         width=width_vectors,
         biased=bool(bias),

@@ -32,11 +32,20 @@ class Tile(NamedTuple):
     def parts(self) -> int:
         return self.rows * self.columns // (self.part_rows * self.part_columns)
 
+    def workgroup_bytes(self, target: Target) -> int:
+        if self.on_units and target.matrix_unit:
+            halves = self.rows * (self.depth + 8) + self.depth * (self.columns + 8)
+            return max(2 * self.stages * halves, 4 * self.parts * target.matrix_unit.m * (self.part_columns + 4))
+        slice_sums = 4 * self.parts * self.slices * self.part_columns if self.slices > 1 else 0
+        left, right = (self.stages * self.depth * (side + 4) for side in (self.rows, self.columns))
+        return 4 * (left + max(right, slice_sums))
+
     def fits(self, target: Target) -> bool:
-        if not self.on_units:
-            slice_sums = 4 * self.parts * self.slices * self.part_columns if self.slices > 1 else 0
-            left, right = (self.stages * self.depth * (side + 4) for side in (self.rows, self.columns))
-            return 4 * (left + max(right, slice_sums)) <= target.workgroup_bytes
+        return (not self.on_units or self._suits_units(target)) and self.workgroup_bytes(
+            target
+        ) <= target.workgroup_bytes
+
+    def _suits_units(self, target: Target) -> bool:
         unit = target.matrix_unit
         if unit is None or self.part_rows % unit.m or self.part_columns % unit.n or self.depth % unit.k:
             return False
@@ -44,9 +53,7 @@ class Tile(NamedTuple):
         instructions = fragments * self.depth // unit.k
         if fragments > _MOST_FRAGMENTS or instructions > (4 * _MOST_FRAGMENTS if target.unrolls else 2):
             return False
-        halves = self.rows * (self.depth + 8) + self.depth * (self.columns + 8)
-        needed = max(2 * self.stages * halves, 4 * self.parts * unit.m * (self.part_columns + 4))
-        return self.parts * unit.subgroup_size <= 256 and needed <= target.workgroup_bytes
+        return self.parts * unit.subgroup_size <= 256
 
 
 class Variant(NamedTuple):
@@ -69,7 +76,11 @@ class Problem(NamedTuple):
 
 
 class Speed(NamedTuple):
-    """Fitted to timings of 45 shapes and of whole models on an NVIDIA H200. Elsewhere the autotuner corrects it."""
+    """Fitted on an NVIDIA H200; elsewhere the autotuner corrects it.
+
+    The timings were of the products inside 13 models, with each tile forced in turn, and of 56 bare shapes. Bare
+    shapes alone mislead: their factors stay in the cache.
+    """
 
     rate: float  # thousands of multiply-adds a microsecond, on one busy core
     latency: float  # microseconds for one step along the depth, on an idle core
@@ -77,45 +88,58 @@ class Speed(NamedTuple):
 
 
 TILES = {
-    Tile(128, 128, 16, 8, 16): Speed(190, 1.9, 60),
-    Tile(128, 128, 8, 8, 8, stages=2): Speed(170, 0.4, 13),
-    Tile(128, 64, 16, 8, 8): Speed(172, 0.72, 17),
-    Tile(64, 128, 16, 8, 8): Speed(176, 0.67, 16),
-    Tile(128, 32, 16, 8, 4): Speed(138, 0.33, 10),
-    Tile(64, 64, 16, 8, 4): Speed(144, 0.38, 8),
-    Tile(64, 64, 32, 8, 4, slices=2): Speed(138, 0.3, 37),
-    Tile(32, 64, 32, 8, 4, slices=2): Speed(132, 0.39, 20),
-    Tile(32, 32, 64, 8, 4, slices=8): Speed(102, 0.19, 86),
-    Tile(32, 32, 32, 4, 4, slices=2): Speed(97, 0.23, 20),
-    Tile(16, 32, 64, 4, 4, slices=4): Speed(87, 0.3, 39),
+    Tile(128, 128, 16, 8, 16): Speed(230, 1.87, 66),
+    Tile(128, 128, 8, 8, 8, stages=2): Speed(208, 0.59, 16),
+    Tile(128, 64, 16, 8, 8): Speed(230, 1.08, 56),
+    Tile(64, 128, 16, 8, 8): Speed(230, 1.07, 56),
+    Tile(64, 96, 16, 4, 12): Speed(212, 0.91, 35),
+    Tile(128, 32, 16, 8, 4): Speed(179, 0.68, 32),
+    Tile(64, 64, 32, 8, 4, slices=2): Speed(136, 0.29, 44),
+    Tile(64, 64, 16, 8, 4): Speed(189, 0.67, 24),
+    Tile(32, 128, 16, 8, 4): Speed(191, 0.64, 28),
+    Tile(48, 64, 32, 12, 4, slices=2): Speed(201, 0.98, 88),
+    Tile(32, 64, 32, 8, 4, slices=2): Speed(184, 0.73, 60),
+    Tile(32, 64, 32, 4, 4, slices=2): Speed(147, 0.4, 9),
+    Tile(32, 32, 64, 8, 4, slices=8): Speed(108, 0.21, 80),
+    Tile(32, 32, 32, 8, 4, slices=4): Speed(163, 0.43, 55),
+    Tile(32, 32, 32, 4, 4, slices=2): Speed(144, 0.42, 31),
+    Tile(16, 32, 64, 4, 4, slices=4): Speed(121, 0.45, 39),
     Tile(128, 256, 32, 64, 64, on_units=True): Speed(860, 1, 220),
-    Tile(128, 128, 32, 64, 64, on_units=True): Speed(880, 0.9, 150),
-    Tile(128, 128, 64, 64, 32, on_units=True): Speed(829, 0.8, 82),
-    Tile(128, 64, 64, 32, 32, on_units=True): Speed(680, 0.6, 102),
-    Tile(128, 32, 32, 32, 32, on_units=True): Speed(481, 0.52, 64),
-    Tile(64, 64, 128, 32, 16, on_units=True): Speed(519, 0.6, 118),
-    Tile(64, 64, 64, 32, 32, on_units=True): Speed(617, 0.9, 75),
-    Tile(64, 64, 32, 32, 32, stages=2, on_units=True): Speed(545, 0.34, 80),
-    Tile(32, 64, 128, 16, 16, on_units=True): Speed(400, 0.6, 100),
-    Tile(32, 64, 64, 16, 32, on_units=True): Speed(500, 0.72, 105),
-    Tile(32, 32, 128, 16, 16, on_units=True): Speed(317, 0.76, 110),
-    Tile(32, 32, 64, 16, 16, on_units=True): Speed(335, 0.6, 99),
+    Tile(128, 192, 32, 64, 48, on_units=True): Speed(1146, 0.78, 103),
+    Tile(128, 128, 64, 64, 32, on_units=True): Speed(1250, 1.13, 129),
+    Tile(128, 128, 32, 64, 64, on_units=True): Speed(1250, 0.91, 226),
+    Tile(128, 128, 32, 64, 32, on_units=True): Speed(794, 0.38, 56),
+    Tile(128, 96, 64, 32, 48, on_units=True): Speed(1250, 1.01, 172),
+    Tile(128, 64, 64, 32, 32, on_units=True): Speed(1250, 0.78, 174),
+    Tile(128, 32, 32, 32, 32, on_units=True): Speed(592, 0.51, 51),
+    Tile(64, 64, 128, 32, 16, on_units=True): Speed(521, 0.49, 77),
+    Tile(64, 64, 64, 32, 32, on_units=True): Speed(1208, 0.77, 210),
+    Tile(64, 64, 64, 32, 16, on_units=True): Speed(823, 0.5, 85),
+    Tile(64, 64, 32, 32, 32, stages=2, on_units=True): Speed(1250, 0.43, 207),
+    Tile(32, 64, 128, 16, 16, on_units=True): Speed(594, 0.71, 69),
+    Tile(32, 64, 64, 16, 32, on_units=True): Speed(722, 0.52, 52),
+    Tile(32, 32, 128, 16, 16, on_units=True): Speed(478, 0.75, 125),
+    Tile(32, 32, 64, 16, 16, on_units=True): Speed(405, 0.38, 9),
     Tile(16, 16, 16, 8, 8, on_units=True): Speed(200, 0.6, 16),  # for software drivers, and not fitted
 }
+# The workgroups that are on a core together share this much workgroup memory, though under CUDA an H200 has more.
+_CORE_BYTES = 48 << 10
 _SPLIT_MICROSECONDS = 3.0  # one more launch, on the device and on the host
 _PARTIAL_SUMS_A_MICROSECOND = 7e5
 
 
 def estimate(problem: Problem, variant: Variant, target: Target) -> float:
-    """Microseconds: a blend of the time that the busiest core computes and the time that one tile waits."""
+    """Microseconds: a blend of the time that the busiest core computes and the time that its tiles wait."""
     tile, splits = variant
     speed, cores = TILES[tile], max(target.parallelism // 496, 1)
     groups = problem.batch * splits * math.ceil(problem.rows / tile.rows) * math.ceil(problem.columns / tile.columns)
     steps = math.ceil(problem.depth / splits / tile.depth)
-    work = math.ceil(groups / cores) * (steps * tile.depth + speed.overhead) * tile.rows * tile.columns
+    on_a_core = math.ceil(groups / cores)
+    waves = math.ceil(on_a_core / max(_CORE_BYTES // tile.workgroup_bytes(target), 1))
+    work = on_a_core * (steps * tile.depth + speed.overhead) * tile.rows * tile.columns
     partial_sums = splits * problem.batch * problem.rows * problem.columns
     adding = _SPLIT_MICROSECONDS + partial_sums / _PARTIAL_SUMS_A_MICROSECOND if splits > 1 else 0
-    return math.hypot(work / speed.rate / 1e3, steps * speed.latency) + adding
+    return math.hypot(work / speed.rate / 1e3, waves * steps * speed.latency) + adding
 
 
 def expected_microseconds(problem: Problem, target: Target) -> float:

@@ -1,4 +1,4 @@
-# from "entry.wgsl" import entry, repeat
+# from "entry.wgsl" import entry, place_thread, repeat
 // Flash attention: a workgroup owns a block of queries and walks over the keys with a running softmax, so
 // the scores never reach memory. A thread scores `part` queries against four keys, then sums some output columns.
 # set threads = across * down
@@ -23,8 +23,7 @@ fn key_row(key: u32) -> u32 { return ((key % 4u) * {{across}}u + key / 4u) * {{p
 {{ entry(threads, group_count) }}
     let batch = group / {{query_tiles}};
     let query0 = (group % {{query_tiles}}) * {{queries}}u;
-    let x = thread % {{across}}u;
-    let y = thread / {{across}}u;
+    {{ place_thread(across, down) }}
     # for n in range(key_loads)
     let k_item{{n}} = min(thread + {{n * threads}}u, {{keys * depth - 1}}u);
     var k_next{{n}} = load_k(batch, k_item{{n}} / {{depth}}u, k_item{{n}} % {{depth}}u);

@@ -1,7 +1,8 @@
 # from "entry.wgsl" import entry
 // Flash attention with both products on matrix units. Fragments are opaque, so scores and each block's share of
 // the output pass through workgroup memory, and the running softmax stays in the threads' registers.
-// Workgroup memory counts in pairs of words: four float16 values or two float32 ones.
+// Workgroup memory counts in pairs of words: four float16 values or two float32 ones. The less it takes, the more
+// workgroups share a core, so the queries pass through it only once, and keys and values take turns in one tile.
 # set threads = across * down
 # set queries = down * part
 # set keys = 4 * across
@@ -14,9 +15,7 @@ alias Left = subgroup_matrix_left<f16, {{unit.k}}, {{unit.m}}>;
 alias Right = subgroup_matrix_right<f16, {{unit.n}}, {{unit.k}}>;
 alias Sums = subgroup_matrix_result<f32, {{unit.n}}, {{unit.m}}>;
 
-var<workgroup> tile_q: array<vec2<u32>, {{queries * (depth + 2)}}>;
-var<workgroup> tile_k: array<vec2<u32>, {{keys * (depth + 2)}}>;
-var<workgroup> tile_v: array<vec2<u32>, {{keys * (width + 2)}}>;
+var<workgroup> tile: array<vec2<u32>, {{[[queries, keys] | max * (depth + 2), keys * (width + 2)] | max}}>;
 var<workgroup> weights: array<vec2<u32>, {{queries * (across + 2)}}>;
 var<workgroup> sums: array<vec2<u32>, {{queries * sums_pitch}}>;
 
@@ -36,33 +35,45 @@ fn read_sums(row: u32, column: u32) -> vec4<f32> {
 # macro stash(name, rows, length)
     # for n in range((rows * length + threads - 1) // threads)
     # set item = "min(thread + %du, %du)" % (n * threads, rows * length - 1)
-    tile_{{name}}[{{item}} + 2u * ({{item}} / {{length}}u)] = {{name}}_next{{n}};
+    tile[{{item}} + 2u * ({{item}} / {{length}}u)] = {{name}}_next{{n}};
     # endfor
 # endmacro
 
-// sums = left x right, its fragments dealt out to the subgroups. Lengths and pitches count vec4s.
-# macro multiply(left, inner, right, outer, transposed)
+// The caller's block for each fragment of a result that falls to this subgroup. Lengths and pitches count vec4s.
+# macro each_fragment(name, outer)
     # set fragments_across = 4 * outer // unit.n
     # set fragments = queries // unit.m * fragments_across
     # for first in range(0, fragments, subgroup_count)
+    # set fragment = "min(%du + thread / %du, %du)" % (first, unit.subgroup_size, fragments - 1)
+    let {{name}}_row{{first}} = ({{fragment}} / {{fragments_across}}u) * {{unit.m}}u;
+    let {{name}}_column{{first}} = ({{fragment}} % {{fragments_across}}u) * {{unit.n}}u;
+    {{ caller(first, name ~ "_row" ~ first, name ~ "_column" ~ first) }}
+    # endfor
+# endmacro
+
+# macro left(source, row, inner, k)
+subgroupMatrixLoad<Left, row_major>(&{{source}}, {{row}} * {{inner + 2}}u + {{k // 4}}u, {{inner + 2}}u)
+{%- endmacro %}
+
+// sums = queries x keys, or weights x values.
+# macro multiply(name, inner, outer)
+    # call(first, row, column) each_fragment(name, outer)
     {
-        let fragment = min({{first}}u + thread / {{unit.subgroup_size}}u, {{fragments - 1}}u);
-        let row = (fragment / {{fragments_across}}u) * {{unit.m}}u;
-        let column = (fragment % {{fragments_across}}u) * {{unit.n}}u;
         var total = Sums();
         # for k in range(0, 4 * inner, unit.k)
         total = subgroupMatrixMultiplyAccumulate(
-            subgroupMatrixLoad<Left, row_major>(&{{left}}, row * {{inner + 2}}u + {{k // 4}}u, {{inner + 2}}u),
-            # if transposed
-            subgroupMatrixLoad<Right, col_major>(&{{right}}, column * {{inner + 2}}u + {{k // 4}}u, {{inner + 2}}u),
+            # if name == "scores"
+            q{{first}}_{{k}},
+            subgroupMatrixLoad<Right, col_major>(&tile, {{column}} * {{inner + 2}}u + {{k // 4}}u, {{inner + 2}}u),
             # else
-            subgroupMatrixLoad<Right, row_major>(&{{right}}, {{k * (outer + 2)}}u + column / 4u, {{outer + 2}}u),
+            {{ left("weights", row, inner, k) }},
+            subgroupMatrixLoad<Right, row_major>(&tile, {{k * (outer + 2)}}u + {{column}} / 4u, {{outer + 2}}u),
             # endif
             total);
         # endfor
-        subgroupMatrixStore<row_major>(&sums, row * {{sums_pitch}}u + column / 2u, total, {{sums_pitch}}u);
+        subgroupMatrixStore<row_major>(&sums, {{row}} * {{sums_pitch}}u + {{column}} / 2u, total, {{sums_pitch}}u);
     }
-    # endfor
+    # endcall
     workgroupBarrier();
 # endmacro
 
@@ -74,6 +85,13 @@ fn read_sums(row: u32, column: u32) -> vec4<f32> {
     {{ fetch("k", keys, depth, "0u", "var") }}
     {{ fetch("v", keys, width, "0u", "var") }}
     {{ stash("q", queries, depth) }}
+    workgroupBarrier();
+    # call(first, row, _) each_fragment("queries", across)
+    # for k in range(0, 4 * depth, unit.k)
+    let q{{first}}_{{k}} = {{ left("tile", row, depth, k) }};
+    # endfor
+    # endcall
+    workgroupBarrier();
     # for i in range(part)
     let row{{i}} = thread / {{across}}u + {{i * down}}u;
     var peak{{i}} = LOWEST;
@@ -83,16 +101,18 @@ fn read_sums(row: u32, column: u32) -> vec4<f32> {
 
     for (var key0 = 0u; key0 < {{key_count}}; key0 += {{keys}}u) {
         {{ stash("k", keys, depth) }}
-        {{ stash("v", keys, width) }}
         workgroupBarrier();
         # for i in range(part)
         let bias{{i}} = {{ "load_bias(batch, query0 + row%d, key0 / 4u + x)" % i if biased else "vec4(0.0)" }};
         # endfor
         if (key0 + {{keys}}u < {{key_count}}) {
             {{ fetch("k", keys, depth, "key0 + %du" % keys) }}
+        }
+        {{ multiply("scores", depth, across) }}
+        {{ stash("v", keys, width) }}
+        if (key0 + {{keys}}u < {{key_count}}) {
             {{ fetch("v", keys, width, "key0 + %du" % keys) }}
         }
-        {{ multiply("tile_q", depth, "tile_k", across, true) }}
 
         let real = vec4(key0 + 4u * x) + vec4(0u, 1u, 2u, 3u) < vec4({{key_count}});
         # for i in range(part)
@@ -107,7 +127,7 @@ fn read_sums(row: u32, column: u32) -> vec4<f32> {
         # endfor
         workgroupBarrier();
 
-        {{ multiply("weights", across, "tile_v", width, false) }}
+        {{ multiply("mixed", across, width) }}
         # for i in range(part)
         # for j in range(columns)
         sum{{i}}_{{j}} = sum{{i}}_{{j}} * fade{{i}} + read_sums(row{{i}}, min(x + {{j * across}}u, {{width - 1}}u));

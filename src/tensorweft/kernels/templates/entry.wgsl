@@ -24,6 +24,23 @@ fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) pla
     # endif
 # endmacro
 
+// A loop whose start the driver cannot tell, and so does not unroll. Long code that runs once, such as an activation
+// for each of a thread's sums, waits for its own instructions.
+# macro rolled(counter, count, step=1)
+    for (var {{counter}} = sizes.first_group >> 31u; {{counter}} < {{count}}u; {{counter}} += {{step}}u) {
+        {{ caller() }}
+    }
+# endmacro
+
+// Places the thread at `x` and `y` on a grid. Threads that run together cover a compact patch, and every four a square:
+// NVIDIA's wide reads of workgroup memory take half the time when they agree in pairs, here along either axis.
+# macro place_thread(across, down)
+    # set patch = across if across % 8 else 8
+    let pair = (thread & 1u) | ((thread >> 2u) << 1u);
+    let x = pair % {{patch}}u + ((pair % {{across * down // 2}}u) / {{patch * down // 2}}u) * {{patch}}u;
+    let y = 2u * ((pair / {{patch}}u) % {{down // 2}}u) + ((thread >> 1u) & 1u);
+# endmacro
+
 // Defines `name(value, thread, subgroup_width)`, which combines the values of a team of `lanes` threads that lie
 // `stride` apart and gives each of them the result. `combine` names a function of two values.
 # macro team(name, type, combine, threads, lanes, stride=1, subgroups=false)

@@ -1,4 +1,4 @@
-# from "entry.wgsl" import entry, repeat
+# from "entry.wgsl" import entry, place_thread, repeat, rolled
 # from "gemm_frame.wgsl" import place_tile, ragged_loads, walk
 // A matrix product with a block of sums in each thread's registers. A thread's rows and columns come in fours,
 // interleaved with its neighbours', and the left tile is kept transposed, so that each step along the depth
@@ -10,7 +10,6 @@
 # set share = tile.depth // tile.slices
 # set a_pitch = tile.rows + 4
 # set b_pitch = tile.columns // 4 + (1 if b_transposed else 0)
-# set patch = [across, 8] | min
 // Slices add up their sums through the right tile's memory, this many of a thread's rows at a time.
 # set b_size = [tile.stages * tile.depth * b_pitch, 4 * threads * vectors if tile.slices > 1 else 0] | max
 # set rows_at_once = [b_size // (4 * threads * vectors) * 4, tile.part_rows] | min
@@ -28,16 +27,10 @@ fn put_b(stage: u32, row: u32, column: u32, value: vec4<{{type}}>) {
     tile_b[(stage * {{tile.depth}}u + row) * {{b_pitch}}u + column] = value;
 }
 
-# macro row_of(i)
-4u * y + {{i // 4 * 4 * down + i % 4}}u
-{%- endmacro %}
-
 {{ entry(threads, group_count) }}
     {{ place_tile(tile, row_tiles, column_tiles) }}
-    // Threads that run together cover a compact patch of the tile, and so share their reads.
     let slice = {{ "thread / %du" % tile.parts if tile.slices > 1 else "0u" }};
-    let x = thread % {{patch}}u + ((thread % {{tile.parts}}u) / {{patch * down}}u) * {{patch}}u;
-    let y = (thread / {{patch}}u) % {{down}}u;
+    {{ place_thread(across, down) }}
     # for i in range(tile.part_rows)
     {% for j in range(vectors) %}var sum{{i}}_{{j}} = vec4<{{type}}>(); {% endfor %}
     # endfor
@@ -60,26 +53,31 @@ fn put_b(stage: u32, row: u32, column: u32, value: vec4<{{type}}>) {
     # endcall
 
 # if tile.slices == 1
-    // A few at a time: their epilogue's loads overlap without taking many registers.
-    # for rows in range(tile.part_rows) | batch([4 // vectors, 1] | max)
-    # for i in rows
-    # for j in range(vectors)
-    let out{{i}}_{{j}} = finish_store(batch, row0 + {{row_of(i)}}, column0 + x + {{j * across}}u, sum{{i}}_{{j}});
-    # endfor
-    # endfor
-    # for i in rows
-    # for j in range(vectors)
-    store(batch, row0 + {{row_of(i)}}, column0 + x + {{j * across}}u, out{{i}}_{{j}});
-    # endfor
-    # endfor
-    # endfor
+    // A few rows at a time, whose epilogue's loads overlap; then the others move up.
+    # set few = [4 // vectors, 1] | max
+    # call rolled("done", tile.part_rows, few)
+        let top = row0 + 4u * y + (done / 4u) * {{4 * down}}u + done % 4u;
+        # for i in range(few)
+        # for j in range(vectors)
+        let out{{i}}_{{j}} = finish_store(batch, top + {{i}}u, column0 + x + {{j * across}}u, sum{{i}}_{{j}});
+        # endfor
+        # endfor
+        # for i in range(few)
+        # for j in range(vectors)
+        store(batch, top + {{i}}u, column0 + x + {{j * across}}u, out{{i}}_{{j}});
+        # endfor
+        # endfor
+        # for i in range(tile.part_rows - few)
+        {% for j in range(vectors) %}sum{{i}}_{{j}} = sum{{i + few}}_{{j}}; {% endfor %}
+        # endfor
+    # endcall
 # else
     # for rows in range(tile.part_rows) | batch(rows_at_once)
     # set items = rows | length * tile.parts * vectors
     workgroupBarrier();
     # for i in rows
     # for j in range(vectors)
-    tile_b[slice * {{items}}u + ({{row_of(i - rows[0])}}) * {{tile.columns // 4}}u + x + {{j * across}}u] = sum{{i}}_{{j}};
+    tile_b[slice * {{items}}u + (4u * y + {{(i - rows[0]) // 4 * 4 * down + i % 4}}u) * {{tile.columns // 4}}u + x + {{j * across}}u] = sum{{i}}_{{j}};
     # endfor
     # endfor
     workgroupBarrier();

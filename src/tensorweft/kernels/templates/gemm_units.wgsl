@@ -1,4 +1,4 @@
-# from "entry.wgsl" import entry
+# from "entry.wgsl" import entry, rolled
 # from "gemm_frame.wgsl" import place_tile, ragged_loads, walk
 // A matrix product on matrix units: float16 factors, float32 sums, a block of fragments in each subgroup.
 // Workgroup memory counts in pairs of words. It holds the operand tiles, and at the end strips of results.
@@ -61,14 +61,17 @@ fn put_b(stage: u32, row: u32, column: u32, value: vec4<f16>) {
     let strip_row{{n}} = (thread % {{unit.subgroup_size}}u + {{n * unit.subgroup_size}}u) / {{strip_vectors}}u;
     let strip_column{{n}} = (thread % {{unit.subgroup_size}}u + {{n * unit.subgroup_size}}u) % {{strip_vectors}}u;
     # endfor
-    # for i in range(rows)
-    {
+    # call rolled("done", rows)
         workgroupBarrier();
-        # for j in range(columns)
-        subgroupMatrixStore<row_major>(&memory, strip + {{j * unit.n // 2}}u, sum{{i}}_{{j}}, {{strip_pitch}}u);
+        # for i in range(rows)
+        if (done == {{i}}u) {
+            # for j in range(columns)
+            subgroupMatrixStore<row_major>(&memory, strip + {{j * unit.n // 2}}u, sum{{i}}_{{j}}, {{strip_pitch}}u);
+            # endfor
+        }
         # endfor
         workgroupBarrier();
-        let top = row0 + part_row + {{i * unit.m}}u;
+        let top = row0 + part_row + done * {{unit.m}}u;
         # for n in range(shares)
         let at{{n}} = strip + strip_row{{n}} * {{strip_pitch}}u + 2u * strip_column{{n}};
         let sums{{n}} = bitcast<vec4<f32>>(vec4(memory[at{{n}}], memory[at{{n}} + 1u]));
@@ -77,6 +80,5 @@ fn put_b(stage: u32, row: u32, column: u32, value: vec4<f16>) {
         # for n in range(shares)
         store(batch, top + strip_row{{n}}, column0 + part_column + strip_column{{n}}, out{{n}});
         # endfor
-    }
-    # endfor
+    # endcall
 }
