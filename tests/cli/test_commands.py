@@ -163,6 +163,11 @@ def test_check_reports_host_work(cli, save_model):
     assert cli("check", model, "--json").json["host_work"]
 
 
+def test_check_names_the_node_that_reads_an_input(cli, save_model):
+    model = save_model("g (float[4] x, int64[1] times) => (float[n] y) { [lay] y = Tile(x, times) }")
+    assert "'lay'" in cli("check", model).out
+
+
 def test_check_finds_the_first_wrong_node(cli, scorer, monkeypatch):
     (gather, *_) = registry.OPERATORS["", "Gather"]
     faulty = gather._replace(function=lambda data, indices: gather.function(data, indices) + 1)

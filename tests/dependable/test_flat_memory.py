@@ -13,7 +13,7 @@ from onnx_models.building import model, normal
 import tensorweft as tw
 from tensorweft.gpu import pipelines, transfer
 from tensorweft.kernels.gemm_variants import Problem
-from tensorweft.runtime import tuning
+from tensorweft.runtime import function, tuning
 from tensorweft.runtime.arrays import Reading, to_device
 from tensorweft.runtime.devices import gpu_of
 
@@ -114,10 +114,18 @@ def test_old_shaders_go_but_not_from_under_a_plan(gpu, monkeypatch):
     names = ["sinh", "cosh", "expm1", "atan"]
     jitted = [tw.jit(getattr(tw, name)) for name in names]
     for _ in range(2):
-        for name, function in zip(names, jitted, strict=True):
-            np.testing.assert_allclose(function(tw.asarray(WEIGHTS)), getattr(np, name)(WEIGHTS), atol=1e-5)
+        for name, compiled in zip(names, jitted, strict=True):
+            np.testing.assert_allclose(compiled(tw.asarray(WEIGHTS)), getattr(np, name)(WEIGHTS), atol=1e-5)
         gc.collect()
     assert (gpu.pipelines.count, len(gpu.pipelines._compiled)) == (4, 2)
+
+
+def test_a_session_forgets_its_oldest_forms_of_call(monkeypatch):
+    monkeypatch.setattr(function, "_KEPT_FUNCTIONS", 2)
+    session, x = lookup_session(), np.arange(9)
+    for count in [*range(1, 7), 1]:
+        np.testing.assert_allclose(session.run(["h"] * count, {"x": x}), [TABLE[x] @ WEIGHTS] * count, atol=1e-5)
+    assert len(session._functions) <= 3
 
 
 def test_the_tuner_keeps_no_shader_of_its_trials(gpu, monkeypatch, tmp_path):

@@ -269,6 +269,7 @@ def test_all_unsupported_operators_are_listed_at_load():
         (None, {"x": normal(2, 63)}, errors.ShapeError, r"'x' must have the shape \['n', 64\], not \[2, 63\]"),
         (None, {"x": normal(64)}, errors.ShapeError, r"'x' must have the shape"),
         (["logits"], {"x": normal(2, 64)}, errors.ArgumentError, "no output 'logits'"),
+        ([["y"]], {"x": normal(2, 64)}, errors.ArgumentError, "no output"),
     ],
 )
 def test_a_bad_call_is_named_and_does_no_harm(outputs, feeds, error, message):

@@ -84,6 +84,9 @@ def parameter(shape: Shape, dtype: DType) -> Node:
     return Node("input", (), {}, shape, dtype)
 
 
+current_label = _label.get
+
+
 def labelled(label: str) -> Setting[str]:
     """Give the nodes made inside a name, for errors and profiles."""
     return Setting(_label, label)

@@ -23,7 +23,7 @@ from tensorweft.runtime import tuning
 from tensorweft.runtime.arrays import Array, leaf, to_host
 from tensorweft.runtime.boundary import raising_own_errors
 from tensorweft.runtime.devices import using
-from tensorweft.runtime.function import Function
+from tensorweft.runtime.function import Function, remembered
 from tensorweft.runtime.startup import while_device_opens
 from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
@@ -84,6 +84,7 @@ class InferenceSession:
         self._inputs_on_device = self._inputs | {cache.name: cache for cache in self._caches.values()}
         self._counts_tokens = caches.counts_tokens(self._graph) and caches.MASK in self._required
         self._outputs = tuple(self._graph.outputs)
+        self._known_outputs = set(self._outputs)
         self._entropy, self._run_numbers = secrets.randbits(32), itertools.count()
         self._functions: dict[Hashable, Function[Layout]] = {}
 
@@ -144,7 +145,7 @@ class InferenceSession:
     def _call(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], deliver: Callable[[Array, int], Any]
     ) -> list[Any]:
-        outputs = tuple(output_names) if output_names else self._outputs
+        outputs = self._chosen(output_names) if output_names else self._outputs
         grows = deliver is _as_tensor and bool(self._caches)
         with using(self._device), self._strings.extended():
             function, arrays, _ = self._prepared(outputs, feeds, grows)
@@ -152,6 +153,13 @@ class InferenceSession:
             if grows:  # then every output is one tensor
                 return list(map(_delivered, results, result_layout, map(self._caches.get, outputs)))
             return unflatten(results, result_layout, deliver)
+
+    def _chosen(self, output_names: Sequence[str]) -> tuple[str, ...]:
+        outputs = tuple(output_names)
+        for name in outputs:
+            if not isinstance(name, str) or name not in self._known_outputs:
+                raise ArgumentError(f"the model has no output {name!r}, only {', '.join(map(repr, self._outputs))}")
+        return outputs
 
     def _prepared(
         self, outputs: tuple[str, ...], feeds: Mapping[str, Any], grows: bool, finish: Finish | None = None
@@ -163,7 +171,7 @@ class InferenceSession:
         function = self._functions.get(key)
         if function is None:
             function = self._function(outputs, names, layout, arrays, grows, unpadded, finish)
-            function = self._functions.setdefault(key, function)
+            function = remembered(self._functions, key, function)
         return function, arrays, names
 
     def _random_state(self) -> list[Array]:
@@ -204,9 +212,6 @@ class InferenceSession:
         unpadded: bool,
         finish: Finish | None,
     ) -> Function[Layout]:
-        for name in outputs:
-            if name not in self._outputs:
-                raise ArgumentError(f"the model has no output {name!r}, only {', '.join(map(repr, self._outputs))}")
         graph, inputs = self._graph, self._inputs_on_device if grows else self._inputs
         growing = self._caches if grows else {}
 

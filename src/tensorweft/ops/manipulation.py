@@ -205,11 +205,11 @@ def repeat(x: Operand, repeats: Operand, /, *, axis: int | None = None) -> Tenso
         (count,) = as_shape(repeats)
         copies = build.broadcast(build.reshape(node, (*before, size, 1, *after)), (*before, size, count, *after))
         return Tensor(build.reshape(copies, (*before, size * count, *after)))
-    counts = broadcast_node(build.cast(as_indices(repeats), dtypes.int32), (size,))
+    counts = broadcast_node(build.cast(as_indices(repeats), dtypes.int64), (size,))
     if same(size, 0):
         return Tensor(node)
-    ends = apply("scan", counts, combine="add")
-    summary = build.concat([build.narrow(ends, 0, size - 1, 1), build.reduce(counts, "min", [0])], 0)
+    ends = apply("scan", build.cast(counts, dtypes.int32), combine="add")
+    summary = build.concat([build.reduce(counts, combine, [0]) for combine in ("add", "min")], 0)
     total, fewest = read_sizes(Tensor(summary))
     if fewest < 0:
         raise ArgumentError("an element cannot be repeated a negative number of times")

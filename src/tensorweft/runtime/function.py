@@ -18,7 +18,7 @@ from tensorweft.runtime.stages import Trace, named_sizes
 from tensorweft.runtime.tracing import Axes, tracing
 
 Extra = TypeVar("Extra")
-_KEPT_TRACES = 64
+_KEPT_TRACES, _KEPT_FUNCTIONS = 64, 256
 _SHAPE, _DTYPE = operator.attrgetter("shape"), operator.attrgetter("dtype")
 
 
@@ -67,14 +67,14 @@ class Function(Generic[Extra]):
             with self._lock:
                 untried = (entry for entry in self._kept(device, inputs) if entry[0] not in tried)
                 made = next((entry for entry in untried if entry[0].stages[0].holds(sizes)), None)
-                entry = made or self.trace(inputs, device)
+                entry = made or self._trace(inputs, device)
             yield entry
             if not made:
                 return
             tried.add(entry[0])
 
-    def trace(self, examples: Sequence[Array], device: Device) -> tuple[Trace, Extra]:
-        with self._lock, using(device), profiling.span("compile", "trace"), tracing(self._options) as tracer:
+    def _trace(self, examples: Sequence[Array], device: Device) -> tuple[Trace, Extra]:
+        with using(device), profiling.span("compile", "trace"), tracing(self._options) as tracer:
             counters.traces += 1
             inputs = tracer.parameters(examples, self._axes)
             outputs, extra = self._build(inputs)
@@ -85,6 +85,13 @@ class Function(Generic[Extra]):
 
     def _kept(self, device: Device, inputs: Sequence[Array]) -> list[tuple[Trace, Extra]]:
         return self._traces.get(_signature(device, inputs), [])
+
+
+def remembered(functions: dict[Hashable, Function[Extra]], key: Hashable, function: Function[Extra]) -> Function[Extra]:
+    """`function`, or the one that another thread has made for `key`. The oldest are forgotten."""
+    for old in list(functions)[:-_KEPT_FUNCTIONS]:
+        functions.pop(old, None)
+    return functions.setdefault(key, function)
 
 
 def _signature(device: Device, inputs: Sequence[Array]) -> Hashable:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorweft.errors import OutOfMemoryError, UnsupportedError
 from tensorweft.graph.dtypes import HostArray
-from tensorweft.graph.node import Node, topological
+from tensorweft.graph.node import Node, current_label, topological
 from tensorweft.graph.shape_values import shape_value
 from tensorweft.graph.sym import Dim
 from tensorweft.runtime import eager
@@ -181,7 +181,7 @@ def read_symbolic(tracer: Tracer, node: Node) -> HostArray:
         flat = np.ascontiguousarray(to_host(arrays)[0]).reshape(-1)
         return HostResult(numbers=(flat.view(np.uint8) if as_bits else flat).tolist())
 
-    _, numbers = tracer.host_step(f"read {node.label}".strip(), fetch, [node], None)
+    _, numbers = tracer.host_step(f"read {node.label or current_label()}".strip(), fetch, [node], None)
     if as_bits:
         tracer.known[node] = np.array([int(byte) for byte in numbers], np.uint8).view(node.dtype).reshape(shape)
     else:

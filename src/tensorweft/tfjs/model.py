@@ -15,7 +15,7 @@ from tensorweft.ops.evaluation import nodes_in
 from tensorweft.runtime.arrays import Array, leaf, to_host
 from tensorweft.runtime.boundary import raising_own_errors
 from tensorweft.runtime.devices import default_device, using
-from tensorweft.runtime.function import Function
+from tensorweft.runtime.function import Function, remembered
 from tensorweft.runtime.selection import use_device
 from tensorweft.tensor import pending
 from tensorweft.tensor.core import Tensor, node_of
@@ -131,20 +131,20 @@ class Model:
             key = (ports, outputs, tuple(self._memory), *[len(array.shape) for array in arrays])
             function = self._functions.get(key)
             if function is None:
-                function = self._functions.setdefault(key, self._function(ports, outputs, arrays))
-            results, remembered, _ = function(arrays, fetch=not on_device)
-            self._memory = dict(zip(remembered, results[len(outputs) :], strict=True))
+                function = remembered(self._functions, key, self._function(ports, outputs, arrays))
+            results, memory_keys, _ = function(arrays, fetch=not on_device)
+            self._memory = dict(zip(memory_keys, results[len(outputs) :], strict=True))
             delivered = [_delivered(result, on_device) for result in results[: len(outputs)]]
         if pending.is_keeping_graphs():  # so that `grad` raises, and does not take the outputs for constants
             pending.keep_call("a TF.js model", list(nodes_in(inputs)), list(nodes_in(delivered)))
         return delivered
 
     def _function(self, ports: Sequence[Port], outputs: Sequence[str], arrays: Sequence[Array]) -> Function[MemoryKeys]:
-        network, remembered = self._network, tuple(self._memory)
+        network, memory_keys = self._network, tuple(self._memory)
 
         def build(nodes: list[Node]) -> tuple[list[Node], MemoryKeys]:
             tensors = [Tensor(node) for node in nodes]
-            memory = dict(zip(remembered, tensors[len(ports) :], strict=True))
+            memory = dict(zip(memory_keys, tensors[len(ports) :], strict=True))
             results = network.evaluate({port.name: x for port, x in zip(ports, tensors, strict=False)}, outputs, memory)
             return [node_of(x) for x in (*results, *memory.values())], tuple(memory)
 
