@@ -221,4 +221,4 @@ def test_malformed_arguments_raise_own_errors(call):
 @pytest.mark.parametrize("counts", [[2**32 + 1, 1], [2**31 - 1, 2**31 - 1, 3], [1 - 2**32, 1]])
 def test_counts_beyond_32_bits_are_refused_and_do_not_wrap(counts):
     with pytest.raises(tw.Error):
-        tw.repeat(tw.ones(len(counts)), tw.asarray(counts))
+        tw.eval(tw.repeat(tw.ones(len(counts)), tw.asarray(counts)))
