@@ -13,7 +13,7 @@ from tfjs.building import Graph, write
 
 import tensorweft as tw
 from tensorweft.gpu.raw import COPY_DST, COPY_SRC, STORAGE
-from tensorweft.runtime.devices import usable_adapters
+from tensorweft.runtime.devices import gpu_of, usable_adapters
 from tensorweft.runtime.program import Program
 
 WEIGHTS = normal(40, 40) / 8
@@ -70,6 +70,17 @@ def test_a_compiling_thread_does_not_hold_up_sizes_that_have_a_plan(monkeypatch)
             check(rows)
         served.set()
         far_larger.result()
+
+
+def test_the_pool_can_be_emptied_while_another_thread_makes_a_plan():
+    gpu, x = gpu_of(tw.default_device()), normal(3, 40)
+    sessions = [tw.InferenceSession(onnx_model()) for _ in range(3)]
+    for session in sessions[:2]:
+        session.run(None, {"x": x})
+    holders = iter(gpu.holders)
+    next(holders)
+    np.testing.assert_allclose(sessions[2].run(None, {"x": x})[0], expected(x), atol=1e-5)
+    assert list(holders)
 
 
 def test_async_runs_leave_the_event_loop_free(tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -45,6 +45,20 @@ class BufferHolder(Protocol):
     def forget_buffers(self) -> None: ...
 
 
+class Holders:
+    """Cached bind groups keep buffers alive, so their holders must let go when the pool does."""
+
+    def __init__(self) -> None:
+        # A WeakSet cannot be listed while another thread adds to it.
+        self._holders: WeakKeyDictionary[BufferHolder, None] = WeakKeyDictionary()
+
+    def add(self, holder: BufferHolder) -> None:
+        self._holders[holder] = None
+
+    def __iter__(self) -> Iterator[BufferHolder]:
+        return (holder for reference in self._holders.keyrefs() if (holder := reference()))
+
+
 class Gpu:
     def __init__(self, adapter: Adapter, webgpu_limits: bool, opened: Any = None) -> None:
         """`opened` is a device of the caller's own on `adapter`."""
@@ -77,8 +91,7 @@ class Gpu:
         self.ahead = Ahead()
         self.transfers = Transfers(self.raw)
         self.pipelines = Pipelines(self.raw, self._device)
-        # Cached bind groups keep buffers alive, so their holders must let go when the pool does.
-        self.holders: WeakSet[BufferHolder] = WeakSet()
+        self.holders = Holders()
         self.most_flops = _MOST_FLOPS.get(adapter.kind, _MOST_FLOPS["integrated"])
         self.raw.is_at_risk = opened is not None
 
@@ -136,7 +149,7 @@ class Gpu:
         return seconds
 
     def _release_bind_groups(self) -> None:
-        for holder in list(self.holders):
+        for holder in self.holders:
             holder.forget_buffers()
         # The pool's lock may be held, so waiting for this one could deadlock; the next run clears them otherwise.
         if self.raw.lock.acquire(blocking=False):

@@ -37,8 +37,7 @@ def emit_reduce(task: Task) -> list[Launch]:
     coordinates = {"output": node.size, "step": extent}
     kernel.reader("load", source, coordinates, locate, wide if vectors else None, ["output"], ["step"], neutral)
     kernel.writer("store", {"output": node.size}, locate, wide if vectors and not along_rows else None, ["output"])
-    combined = maths.expression(combine, node.dtype, ["a", "b"])
-    kernel.define("combine", [f"a: {register}", f"b: {register}"], [f"return {combined};"], register)
+    define_combine(kernel)
     launch = kernel.launch(
         "reduce",
         ceil_div(outputs, THREADS // lanes),
@@ -53,6 +52,15 @@ def emit_reduce(task: Task) -> list[Launch]:
         unroll=4 if typical(source.size) >= 1 << 15 and typical(steps) >= 4 * lanes else 1,
     )
     return [launch]
+
+
+def define_combine(kernel: Kernel) -> None:
+    node = kernel.task.node
+    combined, register = (
+        maths.expression(node.attrs["combine"], node.dtype, ["a", "b"]),
+        maths.register_type(node.dtype),
+    )
+    kernel.define("combine", [f"a: {register}", f"b: {register}"], [f"return {combined};"], register)
 
 
 def _team_size(outputs: int, steps: int, along_rows: bool, parallelism: int) -> int:

@@ -6,10 +6,10 @@ import math
 
 from tensorweft.graph import dtypes
 from tensorweft.graph.guards import power_of_two_bound, typical
-from tensorweft.graph.sym import Dim, ceil_div, next_power_of_two, product
+from tensorweft.graph.sym import ceil_div, next_power_of_two, product
 from tensorweft.kernels import maths
 from tensorweft.kernels.builder import Kernel
-from tensorweft.kernels.indices import Index, in_order
+from tensorweft.kernels.indices import row_index
 from tensorweft.kernels.launch import Launch
 from tensorweft.kernels.reduce import THREADS
 from tensorweft.kernels.task import Task
@@ -26,11 +26,7 @@ def emit_rows(task: Task) -> list[Launch]:
     crowded = typical(rows) * vectors >= 4 * task.target.parallelism
     lanes = min(next_power_of_two(-(-vectors // 4) if crowded else vectors), THREADS)
     threads = max(lanes, 128)
-    order = [axis for axis in task.orders[source] if axis != node.ndim - 1]
-
-    def locate(row: Dim, column: Dim) -> Index:
-        return (*in_order(row, node.shape[:-1], order), column)
-
+    locate = row_index(node.shape, task.orders[source])
     if node.op == "softmax":
         form, fill = "log_softmax" if node.attrs["log"] else "softmax", -math.inf
     else:

@@ -9,9 +9,9 @@ from tensorweft.graph.reduction import identity
 from tensorweft.graph.sym import Dim, ceil_div, next_power_of_two, product
 from tensorweft.kernels import maths
 from tensorweft.kernels.builder import Kernel
-from tensorweft.kernels.indices import row_index
+from tensorweft.kernels.indices import as_is, row_index
 from tensorweft.kernels.launch import Launch
-from tensorweft.kernels.reduce import THREADS
+from tensorweft.kernels.reduce import THREADS, define_combine
 from tensorweft.kernels.task import Task
 
 _ITEMS = 8  # neighbouring elements that a thread takes in each turn
@@ -48,11 +48,10 @@ def _walk(task: Task, lanes: int, along_rows: bool, totals: Node | None = None, 
     if not only_totals:
         kernel.writer("store", coordinates, locate, wide, coordinates)
     if totals and only_totals:
-        kernel.writer("store_total", {"row": rows, "chunk": chunks}, lambda *at: at, None, ["row"], totals)
+        kernel.writer("store_total", {"row": rows, "chunk": chunks}, as_is, None, ["row"], totals)
     elif totals:
-        kernel.reader("load_total", totals, {"row": rows, "chunk": chunks}, lambda *at: at, None, ["row"])
-    combined = maths.expression(combine, node.dtype, ["a", "b"])
-    kernel.define("combine", [f"a: {register}", f"b: {register}"], [f"return {combined};"], register)
+        kernel.reader("load_total", totals, {"row": rows, "chunk": chunks}, as_is, None, ["row"])
+    define_combine(kernel)
     return kernel.launch(
         "scan",
         ceil_div(rows, THREADS // lanes) * chunks,

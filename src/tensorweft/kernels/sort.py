@@ -13,7 +13,7 @@ from tensorweft.graph.guards import power_of_two_bound
 from tensorweft.graph.node import Node, apply
 from tensorweft.graph.sym import Dim, ceil_div, product
 from tensorweft.kernels.builder import Kernel
-from tensorweft.kernels.indices import row_index
+from tensorweft.kernels.indices import as_is, row_index
 from tensorweft.kernels.launch import Launch
 from tensorweft.kernels.reduce import THREADS
 from tensorweft.kernels.task import Task
@@ -78,7 +78,7 @@ def _kernel(task: Task, source: _Entries, target: _Entries) -> tuple[Kernel, str
     order = task.orders[task.node.inputs[0]]
 
     coordinates = {"row": rows, "at": source.length}
-    locate = (lambda *at: at) if source.positions else row_index(source.keys.shape, order)
+    locate = as_is if source.positions else row_index(source.keys.shape, order)
     kernel.reader("load_key", source.keys, coordinates, locate, clamped=coordinates)
     if source.positions:
         kernel.reader("load_position", source.positions, coordinates, locate, clamped=coordinates)
@@ -89,8 +89,8 @@ def _kernel(task: Task, source: _Entries, target: _Entries) -> tuple[Kernel, str
 
     coordinates = {"row": rows, "at": target.length}
     if target.keys:
-        kernel.writer("store_key", coordinates, lambda *at: at, None, coordinates, target.keys)
-        kernel.writer("store_position", coordinates, lambda *at: at, None, coordinates, target.positions)
+        kernel.writer("store_key", coordinates, as_is, None, coordinates, target.keys)
+        kernel.writer("store_position", coordinates, as_is, None, coordinates, target.positions)
         lines = [f"store_key(row, at, entry.{'yz' if long_keys else 'y'});", "store_position(row, at, entry.x);"]
     else:
         kernel.writer("store_result", coordinates, row_index(task.node.shape, order), None, coordinates)

@@ -175,7 +175,7 @@ class Binder:
 
     def _forget_caches(self) -> None:
         """Bind groups would keep outgrown buffers alive, those of the plan that took the prompt too."""
-        for holder in list(self._gpu.holders):
+        for holder in self._gpu.holders:
             if isinstance(holder, Binder) and holder._extensions and holder._bound:
                 holder.forget_buffers()
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from typing import Any
-from weakref import WeakSet
 
 from tensorweft.errors import DeviceError
 from tensorweft.gpu.adapters import Adapter
-from tensorweft.gpu.device import Gpu
+from tensorweft.gpu.device import Gpu, Holders
 from tensorweft.gpu.pipelines import Pipeline, Pipelines
 from tensorweft.gpu.textures.memory import TexturePool, TextureStorage, TextureTransfers
 from tensorweft.gpu.textures.raw import FORMATS, RawRenderer
@@ -83,7 +82,7 @@ class TextureGpu(Gpu):
         self.pool = TexturePool(self.raw, self.target.side, self._release_bind_groups)
         self.transfers = TextureTransfers(self.raw)
         self.pipelines = RenderPipelines(self.raw, self._device)
-        self.holders = WeakSet()
+        self.holders = Holders()
 
     @property
     def name(self) -> str:
