@@ -151,6 +151,7 @@ def test_bad_calls_are_named(name, inputs, attrs, message):
 
 
 @pytest.mark.long
+@pytest.mark.skipif(not SHARED_CASES.is_dir(), reason="these recordings are not part of the repository")
 def test_calls_recorded_from_the_tests_of_tfjs():
     command = [sys.executable, "-B", "tfjs_calls.py", "tfjs_calls.jsonl.gz"]
     assert subprocess.run(command, cwd=SHARED_CASES).returncode == 0
