@@ -12,7 +12,7 @@ from tensorweft.gpu.raw import RawDevice
 from tensorweft.gpu.target import Shader
 
 _COMPUTE_STAGE = 4
-_KEPT_PIPELINES = 1024  # beside those of living plans; a driver holds up to a megabyte for each
+_KEPT_PIPELINES = 1024  # a living plan keeps its own, whatever is dropped here
 
 
 class Pipeline(NamedTuple):

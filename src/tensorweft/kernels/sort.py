@@ -61,7 +61,7 @@ def sort_keys(x: Node, descending: bool) -> Node:
     unsigned = dtypes.uint64 if x.dtype.itemsize == 8 else dtypes.uint32
     top_bit = build.number(1 << (8 * unsigned.itemsize - 1), unsigned)
     if x.dtype.kind == "f":
-        bits = apply("bitcast", build.cast(x, dtypes.accumulator(x.dtype)), dtype=unsigned)
+        bits = apply("bitcast", build.widened(x), dtype=unsigned)
         keys = apply("where", apply("lt", bits, top_bit), apply("or", bits, top_bit), apply("neg", bits))
         keys = apply("where", apply("isnan", x), build.number(dtypes.highest(unsigned), unsigned), keys)
     else:

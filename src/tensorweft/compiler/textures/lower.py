@@ -35,7 +35,7 @@ class TextureLowering(lower.Lowering):
 
     def reduction(self, x: Node, combine: str, axes: Sequence[int], unrolled: int = _UNROLLED_STEPS) -> Node:
         extent = product(x.shape[axis] for axis in axes)
-        wide = build.cast(x, dtypes.accumulator(x.dtype))
+        wide = build.widened(x)
         if isinstance(extent, int) and extent <= unrolled:
             return super().reduction(x, combine, axes, unrolled)
         if extent <= _LONGEST_REDUCTION:
@@ -79,7 +79,7 @@ def _joined(parts: Sequence[Node], axis: int) -> Node:
 def _scan(node: Node) -> Node:
     """Each pass multiplies the reach of every element's total by the radix."""
     combine, length, none = node.attrs["combine"], node.shape[-1], [0] * node.ndim
-    totals, reach = build.cast(node.inputs[0], dtypes.accumulator(node.dtype)), 1
+    totals, reach = build.widened(node.inputs[0]), 1
     bound, neutral = power_of_two_bound(length), identity(combine, totals.dtype)
     while reach < bound:
         source = totals

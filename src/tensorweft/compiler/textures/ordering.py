@@ -47,7 +47,7 @@ def lower_scatter(node: Node) -> Node:
     target, updates, *indices = node.inputs
     combine, cells, row_shape = node.attrs["combine"], target.shape[: len(indices)], target.shape[len(indices) :]
     count, places = product(cells), product(updates.shape[: updates.ndim - len(row_shape)])
-    target = build.cast(target, dtypes.accumulator(node.dtype))
+    target = build.widened(target)
     rows = build.reshape(build.cast(updates, target.dtype), (places, *row_shape))
     numbers = build.reshape(apply("gather", numbered(cells), *indices, mode=node.attrs["mode"]), [places])
     across = (1,) * len(row_shape)

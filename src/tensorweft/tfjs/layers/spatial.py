@@ -21,7 +21,7 @@ from tensorweft.tfjs.layers.registry import Weights, layer
 
 def _in_any_format(function: Implementation, x: Tensor, *, config: dict[str, Any], weights: Weights) -> Tensor:
     data_format = config.get("data_format") or "channels_last"
-    [result] = call(function, [channels_last(x, data_format)], config | {"weights": weights, "config": config})
+    [result] = call(function, [channels_last(x, data_format)], config | {"weights": weights})
     return activated(in_format(result, data_format) if result.ndim == x.ndim else result, config.get("activation"))
 
 
@@ -44,9 +44,9 @@ def _convolved(
     return convolution.conv(x, kernel, strides=strides, pad=padding, dilations=dilations, depthwise=depthwise)
 
 
-def _keras_only(x: Tensor, config: dict[str, Any], key: str) -> Any:
+def _keras_only(x: Tensor, setting: PerAxis | None) -> Any:
     """A setting that TF.js ignores. It lacks these layers for sequences, which therefore follow Keras."""
-    return config.get(key) if x.ndim == 3 else None
+    return setting if x.ndim == 3 else None
 
 
 @spatial_layer("Conv{}D")
@@ -67,15 +67,13 @@ def depthwise_conv(
     x: Tensor,
     *,
     weights: Weights,
-    config: dict[str, Any],
     strides: PerAxis = 1,
     padding: str = "valid",
+    dilation_rate: PerAxis = 1,
     use_bias: bool = True,
 ) -> Tensor:
     kernel = weights["depthwise_kernel" if "depthwise_kernel" in weights else "kernel"]
-    return biased(
-        _convolved(x, kernel, strides, padding, _keras_only(x, config, "dilation_rate") or 1, True), weights, use_bias
-    )
+    return biased(_convolved(x, kernel, strides, padding, _keras_only(x, dilation_rate) or 1, True), weights, use_bias)
 
 
 @spatial_layer("SeparableConv{}D")
@@ -97,17 +95,18 @@ def conv_transpose(
     x: Tensor,
     *,
     weights: Weights,
-    config: dict[str, Any],
     strides: PerAxis = 1,
     padding: str = "valid",
+    dilation_rate: PerAxis = 1,
+    output_padding: PerAxis | None = None,
     use_bias: bool = True,
 ) -> Tensor:
     kernel, rank = weights["kernel"], x.ndim - 2
-    dilations = positive_steps("dilation_rate", _keras_only(x, config, "dilation_rate") or 1, rank)
+    dilations = positive_steps("dilation_rate", _keras_only(x, dilation_rate) or 1, rank)
     axes = list(
         zip(x.shape[1:-1], per_axis("strides", strides, rank), spans_of(kernel.shape[:-2], dilations), strict=True)
     )
-    if (extra := _keras_only(x, config, "output_padding")) is None:
+    if (extra := _keras_only(x, output_padding)) is None:
         sizes = [size * step + (max(span - step, 0) if padding == "valid" else 0) for size, step, span in axes]
     else:
         [(size, step, span)], [more] = axes, per_axis("output_padding", extra, rank)
