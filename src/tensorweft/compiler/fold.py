@@ -1,4 +1,4 @@
-"""Constant folding. Only a small kernel may enlarge a constant, so packed weights stay packed."""
+"""Constant folding. Only a small kernel or concatenation may enlarge a constant, so packed weights stay packed."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ def fold(node: Node) -> Node | None:
         return None
     small = _bytes(node) <= _SMALL_BYTES
     given = [_bytes(source) for source in node.inputs]
-    spares_launch = node.kind == "kernel" and _bytes(node) <= _WORTH_A_LAUNCH_BYTES
+    spares_work = (node.kind == "kernel" or node.op == "concat") and _bytes(node) <= _WORTH_A_LAUNCH_BYTES
     largest = sum(dict(zip(constants, given, strict=True)).values()) if node.op == "concat" else max(given, default=0)
-    if not small and (node.op == "reshape" or (_bytes(node) > largest and not spares_launch)):
+    if not small and (node.op == "reshape" or (_bytes(node) > largest and not spares_work)):
         return None
     # A long chain would overflow the stack, and one that reads each link twice would never end.
     steps = 1 + sum(data.steps for data in constants)

@@ -2,7 +2,8 @@
 
 This changes no answer: the weights are set side by side, each column of a product depends on its own column of weights
 alone, and each sibling becomes a slice of the result. Element-wise steps that all siblings take alike are merged in
-the same way: those that dequantise their weights, and those that scale their results or add a bias.
+the same way: those that dequantise their weights, and those that scale their results or add a bias. A sibling that
+lacks the others' bias or scale gets a neutral one.
 Several nodes are replaced at once, so it is a pass, not a rule.
 """
 
@@ -19,6 +20,7 @@ from tensorweft.graph.sym import Dim, same, same_shape
 # Their inputs after the first are matrices with a column for each column of the result.
 _PRODUCTS = ("matmul", "packed_matmul")
 _MOST_STEPS = 6  # from a constant to an operand
+_NEUTRAL_OPERANDS = {"add": -0.0, "mul": 1.0}  # they change no float, not even the sign of zero
 
 Row = tuple[Node, ...]  # a node for each sibling
 
@@ -34,8 +36,8 @@ def merge_siblings(outputs: Sequence[Node]) -> list[Node]:
                 merged = merger.merge_products(siblings)
                 if merged is None:
                     continue
-                while (steps := _next_steps(siblings, users, outputs)) and (further := merger.side_by_side(steps)):
-                    siblings, merged = steps, further
+                while further := merger.merge_steps(siblings, [_next_step(node, users, outputs) for node in siblings]):
+                    siblings, merged = further
             debug.log("rules", f"merge_siblings at {label or left}")
             start: Dim = 0
             for node in siblings:
@@ -64,13 +66,16 @@ def _stored_weights(matrix: Node) -> Node:
     return matrix
 
 
-def _next_steps(siblings: Row, users: dict[Node, list[Node]], outputs: Sequence[Node]) -> Row | None:
-    """The reader of each sibling, if it has no other and keeps its shape."""
-    if any(len(users[node]) != 1 or node in outputs for node in siblings):
+def _next_step(sibling: Node, users: dict[Node, list[Node]], outputs: Sequence[Node]) -> Node | None:
+    """The sibling's reader, if it has no other and keeps its shape."""
+    if sibling in outputs or len(users[sibling]) != 1:
         return None
-    steps = tuple(users[node][0] for node in siblings)
-    keep_shapes = all(same_shape(step.shape, node.shape) for step, node in zip(steps, siblings, strict=True))
-    return steps if keep_shapes and len(set(steps)) == len(steps) else None
+    [step] = users[sibling]
+    return step if same_shape(step.shape, sibling.shape) else None
+
+
+def _constant_operand(step: Node | None, op: str) -> Node | None:
+    return next(filter(constant_behind, step.inputs), None) if step and step.op == op else None
 
 
 class _Merger:
@@ -89,6 +94,24 @@ class _Merger:
         [left] = rewrite(first.inputs[:1], replaced=self._rewritten)
         self._merged[products] = apply(first.op, left, *filter(None, weights), **first.attrs)
         return self._merged[products]
+
+    def merge_steps(self, siblings: Row, steps: Sequence[Node | None]) -> tuple[Row, Node] | None:
+        """The siblings one step further, and those side by side."""
+        taken = tuple(filter(None, steps))
+        if len(set(taken)) == len(siblings) and (merged := self.side_by_side(taken)):
+            return taken, merged
+        so_far = self._merged[siblings]
+        for op, neutral in _NEUTRAL_OPERANDS.items():
+            operands = [_constant_operand(step, op) for step in steps]
+            if so_far is None or so_far.dtype.kind != "f" or not any(operands):
+                continue
+            if joined := self._join_constants(tuple(x or build.number(neutral, so_far.dtype) for x in operands)):
+                further = tuple(
+                    step if step and x else node for node, step, x in zip(siblings, steps, operands, strict=True)
+                )
+                merged = self._merged[further] = apply(op, so_far, joined)
+                return further, merged
+        return None
 
     def side_by_side(self, row: Row, steps: int = _MOST_STEPS) -> Node | None:
         if row not in self._merged:

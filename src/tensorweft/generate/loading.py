@@ -8,7 +8,7 @@ import importlib.util
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -28,6 +28,7 @@ from tensorweft.generate.text.settings import TextSettings, read_text_settings
 from tensorweft.runtime.boundary import reports_bugs
 from tensorweft.runtime.devices import Device
 from tensorweft.runtime.selection import get_device
+from tensorweft.runtime.weights import ReadAhead
 
 _SMALLEST_DEFAULT_CACHE = 1 << 15  # tokens
 
@@ -187,8 +188,9 @@ def _start_decoder(
 ) -> Decoder:
     network, loader = _build_network(checkpoint, wishes.precision)
     context = min(int(loader.config.number("max_position_embeddings")), 2**31 - 1)
-    model = PagedModel(network, loader, device.result())
-    model.upload(wishes.progress)
+    with closing(ReadAhead(loader.weights.constants)) as started:  # while the device opens
+        model = PagedModel(network, loader, device.result())
+        model.upload(started, wishes.progress)
     capacity = wishes.cache_tokens or max(context, _SMALLEST_DEFAULT_CACHE)
     engine = PagedEngine(model, capacity, grows=wishes.cache_tokens is None)
     return decoder_on(engine, min(context, capacity), make_session)

@@ -125,7 +125,7 @@ class PagedModel:
         self._prefill = compiled(_prefill, tokens, ("sequences", "pages"), last, ("spans", None), ("wanted",), *caches)
         self._predict = compiled(_predict, ("rows", None))
 
-    def upload(self, progress: Callable[[int, int], object] | None) -> None:
+    def upload(self, started: weights.ReadAhead, progress: Callable[[int, int], object] | None) -> None:
         """Afterwards the model's files are not read again. `progress` gets the bytes that are done, and all."""
         done = 0
 
@@ -136,7 +136,7 @@ class PagedModel:
                 progress(done, self._weight_bytes)
 
         if type(self._gpu) is Gpu:
-            self._uploaded = weights.on_device(self._gpu, self._weights.constants, count)
+            self._uploaded = weights.on_device(self._gpu, self._weights.constants, count, started)
         else:
             for constant in self._weights.constants:
                 count(constant.keep().nbytes)

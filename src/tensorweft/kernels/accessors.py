@@ -14,6 +14,7 @@ from tensorweft.kernels.task import Layout
 
 _ARITHMETIC = {"exchange", "add", "max", "min"}
 _ATOMIC = {"merge", *_ARITHMETIC}
+_EIGHT = ") -> vec4<u32>"  # `get8` gives its float16 elements as words
 
 
 class Accessor:
@@ -41,7 +42,7 @@ class Accessor:
 
     @property
     def writable(self) -> bool:
-        return bool(self._used - {"get", "get4"})
+        return bool(self._used - {"get", "get4", "get8"})
 
     @property
     def parts(self) -> list[int]:
@@ -49,7 +50,7 @@ class Accessor:
         return sorted(self._reached) or [0]
 
     def function(self, kind: str, addresses: Sequence[Dim] = ()) -> str:
-        """The name of a function on cells: get, get4, put, put4, or on atomic words one of `_ATOMIC`.
+        """The name of a function on cells: get, get4, get8, put, put4, or on atomic words one of `_ATOMIC`.
 
         It serves the elements at `addresses`, or without them any.
         """
@@ -62,20 +63,27 @@ class Accessor:
 
     def load(self, body: Statements, address: Dim) -> str:
         if self.packing > 1:
-            word = body.let(f"{self.function('get', [address])}({body.index(address // self.packing)})")
+            word = self._get(body, "get", address, address // self.packing)
             return body.let(maths.from_words([word], self.layout.dtype, self._shift(body, address)))
-        if body.wide and self._has_vectors and (aligned := split_constant(address, 4)):
-            cell = body.let(f"{self.function('get4', [address])}({body.index(aligned[0])})") + f".{'xyzw'[aligned[1]]}"
+        if body.load_width == 8 and self.cell == "f16" and (aligned := split_constant(address, 8)):
+            words = self._get(body, "get8", address, aligned[0])
+            return body.from_word(f"{words}.{'xyzw'[aligned[1] // 2]}", aligned[1] % 2)
+        if body.load_width > 1 and self._has_vectors and (aligned := split_constant(address, 4)):
+            cell = f"{self._get(body, 'get4', address, aligned[0])}.{'xyzw'[aligned[1]]}"
         else:
-            cell = f"{self.function('get', [address])}({body.index(address)})"
+            cell = self._get(body, "get", address, address)
         return body.from_half(cell) if self.cell == "f16" else body.let(cell)
 
     def load_word(self, body: Statements, word: Dim) -> str:
         """A whole word of packed elements, as a u32."""
-        if body.wide and (aligned := split_constant(word, 4)):
-            four = body.let(f"{self.function('get4', [word * self.packing])}({body.index(aligned[0])})")
-            return f"{four}.{'xyzw'[aligned[1]]}"
-        return f"{self.function('get', [word * self.packing])}({body.index(word)})"
+        if body.load_width > 1 and (aligned := split_constant(word, 4)):
+            return f"{self._get(body, 'get4', word * self.packing, aligned[0])}.{'xyzw'[aligned[1]]}"
+        return self._get(body, "get", word * self.packing, word)
+
+    def _get(self, body: Statements, kind: str, address: Dim, index: Dim) -> str:
+        """The name of what the function `kind` gives at `index`, which holds the element at `address`."""
+        loaded = {"get": self.cell, "get4": f"vec4<{self.cell}>", "get8": "vec4<u32>"}[kind]
+        return body.load(f"{self.function(kind, [address])}({body.index(index)})", loaded)
 
     def store(self, body: Statements, addresses: Sequence[Dim], values: Sequence[str]) -> list[str]:
         """Statements that store `values`, together where they are four aligned neighbours."""
@@ -107,16 +115,16 @@ class Accessor:
     def declarations(self, first_binding: int, halves_as_words: bool = False) -> str:
         """`halves_as_words` suits a kernel that only passes its float16 loads on; drivers unpack vectors of f16."""
         used, cell = self._used, self.cell
+        if used == {"get8"}:
+            get8 = self._function("get8", _EIGHT, "return @[i];", 8)
+            return "\n".join([*self._bind(first_binding, "vec4<u32>"), get8])
+        if "get8" in used:
+            used = used - {"get8"} | {"get4"}
         atomic = bool(used & _ATOMIC)
         vectors = bool(used & {"get4", "put4"}) and not used & self._scalar_kinds and not atomic
         element = "atomic<u32>" if atomic else f"vec4<{cell}>" if vectors else cell
         as_words = halves_as_words and cell == "f16" and used == {"get4"}
-        element = "vec2<u32>" if as_words else element
-        access = "read_write" if self.writable else "read"
-        lines = [
-            f"@group(0) @binding({binding}) var<storage, {access}> {self.name}_{part}: array<{element}>;"
-            for binding, part in enumerate(self.parts, first_binding)
-        ]
+        lines = self._bind(first_binding, "vec2<u32>" if as_words else element)
         if atomic:
             get, put = f"return bitcast<{cell}>(atomicLoad(&@[i]));", "atomicStore(&@[i], bitcast<u32>(v));"
         else:
@@ -135,7 +143,17 @@ class Accessor:
             **{kind: (", v: u32)", f"atomic{kind.title()}(&@[i], v);", 1) for kind in ("add", "max", "min")},
         }
         lines += [self._function(kind, *functions[kind]) for kind in sorted(used)]
+        if "get8" in self._used:
+            halves = ", ".join(f"bitcast<vec2<u32>>(get4_{self.name}(2u * i + {n}u))" for n in range(2))
+            lines.append(f"fn get8_{self.name}(i: u32{_EIGHT} {{ return vec4({halves}); }}")
         return "\n".join(lines)
+
+    def _bind(self, first_binding: int, element: str) -> list[str]:
+        access = "read_write" if self.writable else "read"
+        return [
+            f"@group(0) @binding({binding}) var<storage, {access}> {self.name}_{part}: array<{element}>;"
+            for binding, part in enumerate(self.parts, first_binding)
+        ]
 
     def _function(self, kind: str, signature: str, statement: str, cells: int) -> str:
         statements = [statement.replace("@", f"{self.name}_{part}") for part in self.parts]

@@ -26,8 +26,8 @@ MAX_INDEX_COMPLEXITY = 256
 
 
 class Body(Statements):
-    def __init__(self, kernel: ShaderResources, wide: bool = False, prefix: str = "v") -> None:
-        super().__init__(kernel.size, wide, prefix)
+    def __init__(self, kernel: ShaderResources, load_width: int = 1, prefix: str = "v") -> None:
+        super().__init__(kernel.size, load_width, prefix)
         self._kernel = kernel
         self._values: dict[Hashable, str] = {}
         self._chain_indices: dict[Node, Index] = {}
@@ -130,8 +130,10 @@ class Body(Statements):
         if surely_nonnegative(position) and surely_nonnegative(extent - 1 - position):
             return position, []
         unit, lane = 1, 0
-        if self.wide and same(extent % 4, 0) and (aligned := split_constant(position, 4)):
-            unit, (position, lane), extent = 4, aligned, extent // 4
+        for width in (8, 4):
+            if width <= self.load_width and same(extent % width, 0) and (aligned := split_constant(position, width)):
+                unit, (position, lane), extent = width, aligned, extent // width
+                break
         at = self.let(self.index(position))
         inside = self.let(f"{at} < {self.index(extent)}")
         return self.variable(f"select(0u, {at}, {inside})", extent) * unit + lane, [inside]
@@ -157,6 +159,8 @@ class Body(Statements):
 
     def _inline_pad(self, node: Node, index: Index) -> str:
         source, fill = node.inputs
+        if self.load_width == 8 and (loaded := self._load_padded(node, index)):
+            return loaded
         inner, conditions = [], []
         axes = zip(index, source.shape, *(node.attrs[name] for name in ("low", "high", "dilations")), strict=True)
         for position, size, low, high, dilation in axes:
@@ -167,6 +171,24 @@ class Body(Statements):
                 conditions.append(self.let(f"{self.index(position % dilation)} == 0u"))
             inner.append(position // dilation)
         return self.choose(conditions, self.value(source, tuple(inner)), self.value(fill, ()))
+
+    def _load_padded(self, pad: Node, index: Index) -> str | None:
+        """For an image in one buffer: outside it, the whole address is replaced rather than each coordinate.
+
+        The address then stays a plain sum, most of which drivers work out once before a convolution's loop.
+        """
+        (source, fill), lows, highs = pad.inputs, pad.attrs["low"], pad.attrs["high"]
+        if not self._kernel.is_stored(source) or set(pad.attrs["dilations"]) != {1}:
+            return None
+        accessor = self._kernel.accessor(source)
+        inner = tuple(position - low for position, low in zip(index, lows, strict=True))
+        aligned = split_constant(accessor.layout.address(source, inner), 8)
+        padded = [axis for axis in range(source.ndim) if not (same(lows[axis], 0) and same(highs[axis], 0))]
+        conditions = [test for axis in padded for test in self._inside(inner[axis], source.shape[axis])[1]]
+        if not aligned or not conditions or accessor.layout.parts > 1 or not same(source.size % 8, 0):
+            return None
+        vector = self.variable(f"select(0u, {self.index(aligned[0])}, {' & '.join(conditions)})", source.size // 8)
+        return self.choose(conditions, accessor.load(self, 8 * vector + aligned[1]), self.value(fill, ()))
 
     def _inline_concat(self, node: Node, index: Index) -> str:
         axis, chosen = node.attrs["axis"], ""

@@ -7,6 +7,7 @@ A template never sees a binding. It calls functions over its own coordinates, ma
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from tensorweft.graph.dtypes import DType
 from tensorweft.graph.formula import apply_formula
 from tensorweft.graph.node import Node
 from tensorweft.graph.sym import Dim, Shape, ceil_div, index_variable, same
-from tensorweft.kernels import maths, quirks
+from tensorweft.kernels import maths, quirks, subgroup_matrix
 from tensorweft.kernels.body import Body
 from tensorweft.kernels.indices import Index, broadcast_index, chain_indices
 from tensorweft.kernels.launch import STATUS_SLOT, Binding, Launch
@@ -29,6 +30,8 @@ from tensorweft.kernels.task import Task
 # A function's u32 parameters, each with the extent that it ranges over.
 Coordinates = Mapping[str, Dim]
 Locate = Callable[..., Index]
+# An element's coordinates, held in range, and by their names the tests for whether they were.
+Lane = tuple[list[Dim], dict[str, str]]
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("tensorweft.kernels"),
@@ -36,6 +39,7 @@ _templates = jinja2.Environment(
     line_statement_prefix="#",
     auto_reload=False,
 )
+_templates.globals["gcd"] = math.gcd
 
 
 def load_templates(keep_going: Callable[[], bool]) -> None:
@@ -59,13 +63,25 @@ def _held_type(dtype: DType, wide: str | None) -> str:
     return f"vec4<{maths.register_type(dtype)}>" if wide else maths.register_type(dtype)
 
 
+def _read_lanes(
+    body: Body, lanes: Sequence[Lane], node: Node, locate: Locate, filled: Collection[str], fill: Any
+) -> list[str]:
+    values = []
+    for point, conditions in lanes:
+        value = body.value(node, locate(*point))
+        if tests := [body.let(test) for axis, test in conditions.items() if axis in filled]:
+            value = body.choose(tests, value, body.constant(fill, node.dtype))
+        values.append(value)
+    return values
+
+
 class Kernel(ShaderResources):
     def __init__(self, task: Task, bake_sizes: bool = False) -> None:
         super().__init__(task, bake_sizes)
         self._functions: list[str] = []
 
     def body(self, wide: bool = False) -> Body:
-        return Body(self, wide)
+        return Body(self, 4 if wide else 1)
 
     def define(self, name: str, parameters: Sequence[str], lines: Sequence[str], returns: str = "") -> None:
         """Add a function. Parameters without a type are u32."""
@@ -96,15 +112,38 @@ class Kernel(ShaderResources):
         the result is f16. Without `guard_alignment`, wide loads are not worth tying the plan to some sizes.
         """
         body, lanes = self._lanes(coordinates, wide, {*clamped, *filled}, guard_alignment)
-        values = []
-        for point, conditions in lanes:
-            value = body.value(node, locate(*point))
-            if tests := [body.let(test) for axis, test in conditions.items() if axis in filled]:
-                value = body.choose(tests, value, body.constant(fill, node.dtype))
-            values.append(body.as_half(value) if half else value)
+        values = _read_lanes(body, lanes, node, locate, filled, fill)
+        values = list(map(body.as_half, values)) if half else values
         scalar = "f16" if half else maths.register_type(node.dtype)
         result, returns = (f"vec4({', '.join(values)})", f"vec4<{scalar}>") if wide else (values[0], scalar)
         self.define(name, list(coordinates), [*body.lines, f"return {result};"], returns)
+
+    def factor_reader(
+        self,
+        name: str,
+        node: Node,
+        coordinates: Coordinates,
+        locate: Locate,
+        wide: str,
+        clamped: Collection[str] = (),
+        filled: Collection[str] = (),
+    ) -> None:
+        """Like `reader`, but gives 16 bytes of factors for the matrix units, as a vec4<u32>. `wide` counts in those."""
+        half, parameters = subgroup_matrix.rounds_factors(self.task.target), list(coordinates)
+        if half and self.task.divides(8, coordinates[wide]):
+            body, lanes = self._lanes(coordinates, wide, {*clamped, *filled}, count=8)
+            values = _read_lanes(body, lanes, node, locate, filled, 0)
+            pairs = list(map(body.as_word, values[::2], values[1::2]))
+            common = pairs[0].conditions if len({pair.conditions for pair in pairs}) == 1 else ()
+            words = ", ".join(pair.word if common else pair.masked_word for pair in pairs)
+            result = f"return Fetched(vec4({words}), {' & '.join(common) or 'true'});"
+            self.define(name, parameters, [*body.lines, result], "Fetched")
+            return
+        self.reader(f"{name}_four", node, coordinates, locate, wide, {*clamped, *[wide] * half}, filled, half=half)
+        places = [f"2u * {wide}", f"2u * {wide} + 1u"] if half else [wide]
+        calls = [f"{name}_four({', '.join(at if axis == wide else axis for axis in coordinates)})" for at in places]
+        words = ", ".join(f"bitcast<vec{4 // len(calls)}<u32>>({call})" for call in calls)
+        self.define(name, parameters, [f"return Fetched(vec4({words}), true);"], "Fetched")
 
     def formula(
         self,
@@ -125,10 +164,9 @@ class Kernel(ShaderResources):
         for field, node in fetched.items():
             place = functools.partial(_broadcast_place, locate, node.shape)
             self.reader(f"{name}_{field}", node, coordinates, place, wide, clamped, guard_alignment=False)
-        members = [f"{field}: {_held_type(node.dtype, wide)}" for field, node in fetched.items()]
-        loads = [f"{name}_{field}({', '.join(coordinates)})" for field in fetched]
-        self.include(f"struct Of_{name} {{ {', '.join(members or ['unused: u32'])} }}")
-        self.define(f"fetch_{name}", list(coordinates), [f"return Of_{name}({', '.join(loads)});"], f"Of_{name}")
+        members = {field: _held_type(node.dtype, wide) for field, node in fetched.items()}
+        loads = [f"let {field} = {name}_{field}({', '.join(coordinates)});" for field in fetched]
+        self._define_fetch(name, coordinates, members, loads)
 
         body, values = self.body(), []
         for lane in lanes:
@@ -148,12 +186,17 @@ class Kernel(ShaderResources):
         wide: str | None = None,
         checked: Collection[str] = (),
         scratch: Node | None = None,
+        fetches_early: bool = False,
     ) -> None:
         """Define the two halves of a store: `name(coordinates..., finish_name(coordinates..., value))`.
 
         `value` is the task's node at `locate(coordinates...)`, or an element for the tensor `scratch`. The first
         half applies the task's chain and has no branches, so that a thread can issue all its loads before its
         first store. Coordinates in `checked` may lie past their extent, and then nothing is stored.
+
+        With `fetches_early`, the loads are a function of their own, `fetch_name(coordinates...)`, whose result
+        `finish_name` takes last. A template calls it a turn ahead. Within one turn, NVIDIA's driver moves each load
+        down to its store, so that they wait for one another.
         """
         chain = (scratch,) if scratch else self.task.chain
         given, made = (maths.register_type(node.dtype) for node in (chain[0], chain[-1]))
@@ -164,7 +207,11 @@ class Kernel(ShaderResources):
         if not scratch:
             values = [body.finished(locate(*point), value) for (point, _), value in zip(lanes, values, strict=True)]
         result = f"array({', '.join(values)})" if wide else values[0]
-        self.define(f"finish_{name}", [*coordinates, f"value: {given}"], [*body.lines, f"return {result};"], made)
+        parameters, lines = [*coordinates, f"value: {given}"], body.lines
+        if fetches_early:
+            self._define_fetch(name, coordinates, body.loads, body.lines_for(body.loads))
+            parameters, lines = [*parameters, f"given: Of_{name}"], body.lines_with_loads_from("given")
+        self.define(f"finish_{name}", parameters, [*lines, f"return {result};"], made)
 
         body, lanes = self._lanes(coordinates, wide, checked)
         values = [f"value[{lane}]" for lane in range(4)] if wide else ["value"]
@@ -178,6 +225,13 @@ class Kernel(ShaderResources):
             statements = self.store(body, chain[-1], indices, stored) + ([] if scratch else self._widen_range(stored))
             stores.append(f"if ({condition}) {{ {' '.join(statements)} }}")
         self.define(name, [*coordinates, f"value: {made}"], body.lines + stores)
+
+    def _define_fetch(self, name: str, coordinates: Coordinates, members: Mapping[str, str], lines: list[str]) -> None:
+        """Define `fetch_name`, which gives the `members` that `lines` define, in a struct `Of_name` of their types."""
+        fields = ", ".join(f"{member}: {kind}" for member, kind in members.items()) or "unused: u32"
+        self.include(f"struct Of_{name} {{ {fields} }}")
+        result = f"return Of_{name}({', '.join(members)});"
+        self.define(f"fetch_{name}", list(coordinates), [*lines, result], f"Of_{name}")
 
     def _widen_range(self, values: Sequence[str]) -> list[str]:
         """Statements that widen the task's `value_range`, if it has one. They are right whichever threads take part."""
@@ -259,27 +313,33 @@ class Kernel(ShaderResources):
         return directives
 
     def _lanes(
-        self, coordinates: Coordinates, wide: str | None, bounded: Collection[str], guard_alignment: bool = True
-    ) -> tuple[Body, list[tuple[list[Dim], dict[str, str]]]]:
-        """For each lane its coordinates, held in range, and the tests for whether they were."""
+        self,
+        coordinates: Coordinates,
+        wide: str | None,
+        bounded: Collection[str],
+        guard_alignment: bool = True,
+        count: int = 4,
+    ) -> tuple[Body, list[Lane]]:
+        """One lane, or `count` of them along `wide`."""
         aligned = False
         if wide is not None:
-            aligned = self.task.divides(4, coordinates[wide]) if guard_alignment else same(coordinates[wide] % 4, 0)
-        body = self.body(wide=aligned)
+            length = coordinates[wide]
+            aligned = self.task.divides(count, length) if guard_alignment else same(length % count, 0)
+        body = Body(self, count if aligned else 1)
         lanes = []
-        for lane in range(4 if wide else 1):
+        for lane in range(count if wide else 1):
             point, conditions = [], {}
             for name, extent in coordinates.items():
-                text, in_fours = name, name == wide and aligned
-                if in_fours:
-                    extent = ceil_div(extent, 4)
+                text, in_vectors = name, name == wide and aligned
+                if in_vectors:
+                    extent = ceil_div(extent, count)
                 elif name == wide:
-                    text = f"(4u * {name} + {lane}u)"
+                    text = f"({count}u * {name} + {lane}u)"
                 if name in bounded or text != name:
                     conditions[name] = f"{text} < {body.index(extent)}"
                     position = body.variable(f"min({text}, {body.index(extent - 1)})", extent)
                 else:
                     position = index_variable(name, extent)
-                point.append(4 * position + lane if in_fours else position)
+                point.append(count * position + lane if in_vectors else position)
             lanes.append((point, conditions))
         return body, lanes

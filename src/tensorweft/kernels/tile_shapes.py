@@ -35,8 +35,8 @@ class Tile(NamedTuple):
         if self.uses_subgroup_matrix and (unit := target.matrix_unit):
             left = subgroup_matrix.padded_bytes(self.rows, self.depth, unit.component_type)
             right = subgroup_matrix.padded_bytes(self.depth, self.columns, unit.component_type)
-            strips = subgroup_matrix.padded_bytes(self.parts * self.slices * unit.m, self.part_columns, "f32")
-            return max(self.stages * (left + right), strips)
+            strips = subgroup_matrix.padded_bytes(self.parts * self.slices * unit.m, self.part_columns + 4, "f32")
+            return max(left + right, strips)
         slice_sums = 4 * self.parts * self.slices * self.part_columns if self.slices > 1 else 0
         left, right = (self.stages * self.depth * (side + 4) for side in (self.rows, self.columns))
         return 4 * (left + max(right, slice_sums))

@@ -8,7 +8,7 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from weakref import WeakValueDictionary
 
@@ -21,29 +21,46 @@ from tensorweft.graph.dtypes import DType, HostArray
 from tensorweft.runtime.arrays import DeviceArray, to_device
 
 _WORKERS = min(os.cpu_count() or 1, 8)
+_ARRAYS_AHEAD = 2 * _WORKERS
 _LARGEST_WHOLE = 16 << 20  # bytes. Fresh memory is slow to touch, and an allocator reuses only small blocks.
 _uploaded: WeakValueDictionary[tuple[Gpu, Constant], DeviceArray] = WeakValueDictionary()
 _uploading = threading.Lock()  # or plans that compile together would each bring their own copy
-
-
-def _read_ahead(loaders: Sequence[Callable[[], HostArray]]) -> Generator[HostArray]:
-    """Laying weights out is host work worth several cores; only a few are in memory at once."""
-    with ThreadPoolExecutor(_WORKERS, "tensorweft-weights") as workers:
-        started: deque[Future[HostArray]] = deque()
-        for loader in loaders:
-            started.append(workers.submit(lambda load: np.asarray(load(), order="C"), loader))
-            if len(started) > 2 * _WORKERS:
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
 
 
 def _size_of(data: ConstantInParts) -> int:
     return math.prod(data.shape) * data.dtype.itemsize
 
 
+class ReadAhead:
+    """The arrays of the `whole` constants, and then the parts of the `large` ones.
+
+    Laying weights out is host work worth several cores. It starts at once; only a few arrays are in memory at a time.
+    """
+
+    def __init__(self, constants: Iterable[Constant]) -> None:
+        self.constants = list(dict.fromkeys(constants))
+        self.large = [x for x in self.constants if isinstance(x, ConstantInParts) and _size_of(x) > _LARGEST_WHOLE]
+        self.whole = [data for data in self.constants if data not in self.large]
+        self._loaders = iter([*(x.array for x in self.whole), *(part for x in self.large for part in x.parts)])
+        self._workers = ThreadPoolExecutor(_WORKERS, "tensorweft-weights")
+        self._started: deque[Future[HostArray]] = deque()
+        self._start(_ARRAYS_AHEAD)
+
+    def take(self, count: int) -> Iterator[HostArray]:
+        for _ in range(count):
+            self._start(1)
+            yield self._started.popleft().result()
+
+    def close(self) -> None:
+        self._workers.shutdown(cancel_futures=True)
+
+    def _start(self, count: int) -> None:
+        for loader in itertools.islice(self._loaders, count):
+            self._started.append(self._workers.submit(lambda load: np.asarray(load(), order="C"), loader))
+
+
 def _upload(
-    gpu: Gpu, constants: Sequence[Constant], progress: Callable[[int], object]
+    gpu: Gpu, constants: Sequence[Constant], progress: Callable[[int], object], started: ReadAhead | None
 ) -> dict[Constant, DeviceArray | None]:
     check_process()
     types: deque[tuple[tuple[int, ...], DType]] = deque()
@@ -56,24 +73,24 @@ def _upload(
     with _uploading:
         found = {data: _uploaded.get((gpu, data)) for data in constants}
         missing = [data for data, array in found.items() if array is None]
-        large = [data for data in missing if isinstance(data, ConstantInParts) and _size_of(data) > _LARGEST_WHOLE]
-        whole = [data for data in missing if data not in large]
-        arrays = _read_ahead([*(data.array for data in whole), *(part for data in large for part in data.parts)])
-        with contextlib.closing(arrays):
-            storages = gpu.store_constants(map(noted, itertools.islice(arrays, len(whole))))
-            for data, storage in zip(whole, storages, strict=True):
+        with contextlib.closing(started if started and started.constants == missing else ReadAhead(missing)) as arrays:
+            storages = gpu.store_constants(map(noted, arrays.take(len(arrays.whole))))
+            for data, storage in zip(arrays.whole, storages, strict=True):
                 found[data] = _uploaded[gpu, data] = DeviceArray(gpu, storage, *types.popleft())
-            for data in large:
-                storage = gpu.store_parts(_size_of(data), map(noted, itertools.islice(arrays, len(data.parts))))
+            for data in arrays.large:
+                storage = gpu.store_parts(_size_of(data), map(noted, arrays.take(len(data.parts))))
                 found[data] = _uploaded[gpu, data] = DeviceArray(gpu, storage, data.shape, data.dtype)
     return found
 
 
 def on_device(
-    gpu: Gpu, constants: Sequence[Constant | DeviceArray], progress: Callable[[int], object] = id
+    gpu: Gpu,
+    constants: Sequence[Constant | DeviceArray],
+    progress: Callable[[int], object] = id,
+    started: ReadAhead | None = None,
 ) -> list[DeviceArray]:
-    """`progress` is told the bytes of each constant that has to be uploaded."""
+    """`progress` is told the bytes of each constant that has to be uploaded. Reading them may have `started`."""
     found = {data: _uploaded.get((gpu, data)) for data in constants if isinstance(data, Constant)}
     if missing := [data for data, array in found.items() if array is None]:
-        found |= _upload(gpu, missing, progress)
+        found |= _upload(gpu, missing, progress, started)
     return [to_device(gpu, found[data] if isinstance(data, Constant) else data) for data in constants]  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorweft.gpu.target import Target
 from tensorweft.graph import build, composites, dtypes
+from tensorweft.graph.causal import find_causal_offset
 from tensorweft.graph.dtypes import DType
 from tensorweft.graph.guards import example_value
 from tensorweft.graph.node import PRIMITIVES, Node, apply, parameter
@@ -29,7 +30,8 @@ from tensorweft.kernels.variants import rounded_size
 
 MOST_KEYS_IN_SOFTWARE = 1 << 13  # those drivers end loops silently after 65,535 turns
 _LONGEST_UNROLLED = 192  # of a key and a value together; longer code runs slower
-_WORTH_OWN_SHADER = 1 << 33  # flops
+_WORTH_OWN_SHADER = 1 << 30  # flops
+_MODEST_SCALE = 1 << 20
 
 
 def _example(node: Node, options: Options) -> Node:
@@ -84,14 +86,15 @@ def emit_attention(task: Task) -> list[Launch]:
     short_d = ["d"] * (4 * depth_vectors != depth)
     short_v = ["d"] * (4 * width_vectors != width)
     half = block.uses_subgroup_matrix and subgroup_matrix.rounds_factors(task.target)
-    read = functools.partial(kernel.reader, wide="d", half=half)
+    reader = kernel.factor_reader if isinstance(block, RowBlock) else functools.partial(kernel.reader, half=half)
+    read = functools.partial(reader, wide="d")
     read("load_q", q, {"b": batch, "i": queries, "d": depth}, within(q), clamped=["i"], filled=short_d)
     read("load_k", k, {"b": batch, "j": keys, "d": depth}, within(k), clamped=["j"], filled=short_d)
     read("load_v", v, {"b": batch, "j": keys, "d": width}, within(v), clamped=short_v, filled=["j"])
     scores, place = composites.score_shape(q, k, v), {"b": batch, "i": queries, "j": keys}
     kernel.formula("adjust", operands, place, lambda b, *at: (*unravel(b, scores[:-2]), *at), "j", ["i", "j"])
     kernel.writer("store", {"b": batch, "i": queries, "d": width}, within(node), "d", ["i", "d"])
-    query_tiles = ceil_div(queries, block.queries)
+    query_tiles, causal_offset = ceil_div(queries, block.queries), find_causal_offset(node)
     launch = kernel.launch(
         block.template,
         batch * query_tiles,
@@ -100,6 +103,9 @@ def emit_attention(task: Task) -> list[Launch]:
         **template_parameters(block, depth, width, node.attrs["scale"], node.attrs["zero_rows"], task.target),
         key_count=kernel.size(keys),
         query_tiles=kernel.size(query_tiles),
+        batches="" if causal_offset is None else kernel.size(batch),
+        causal_offset="" if causal_offset is None else kernel.size(causal_offset),
+        only_scaled=not node.attrs["formula"] and 1 / _MODEST_SCALE < node.attrs["scale"] < _MODEST_SCALE,
     )
     return [launch]
 

@@ -9,7 +9,6 @@ from tensorweft.graph.guards import example_value
 from tensorweft.graph.indexing import CHECKED_MODES
 from tensorweft.graph.node import PRIMITIVES, Node, apply, topological
 from tensorweft.graph.sym import Dim, ceil_div, index_variable, same
-from tensorweft.kernels.body import Body
 from tensorweft.kernels.builder import Kernel
 from tensorweft.kernels.families.map import WORTH_VECTORS, launch_items
 from tensorweft.kernels.family import Fusion, HalfPrecision, KernelFamily, Reads, register
@@ -64,7 +63,7 @@ def _define_part(kernel: Kernel, name: str, part: Node, offset: Dim) -> Dim:
     inner = next((part.shape[other] for other in reversed(layout.order) if not same(task.node.shape[other], 1)), 1)
     wide = example_value(task.node.size) >= WORTH_VECTORS and layout.dtype.itemsize <= 4 and task.divides(4, inner)
     lanes = 4 if wide else 1
-    body, items = Body(kernel, wide), ceil_div(part.size, lanes)
+    body, items = kernel.body(wide), ceil_div(part.size, lanes)
     indices = [
         in_order(lanes * index_variable("item", items) + lane, part.shape, layout.order) for lane in range(lanes)
     ]

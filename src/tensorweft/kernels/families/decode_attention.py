@@ -15,7 +15,6 @@ from tensorweft.graph.formula import Formula, apply_formula
 from tensorweft.graph.node import Node, Primitive, Type, apply
 from tensorweft.graph.sym import Dim, Shape, ceil_div, index_variable, next_power_of_two, product
 from tensorweft.kernels import maths
-from tensorweft.kernels.body import Body
 from tensorweft.kernels.builder import Kernel
 from tensorweft.kernels.family import Fusion, HalfPrecision, KernelFamily, Reads, register
 from tensorweft.kernels.indices import Index, broadcast_index, source_index, unravel
@@ -80,7 +79,7 @@ def emit_decode_attention(task: Task) -> list[Launch]:
 
 def _define_append(kernel: Kernel, name: str, cache: Node, rows: Node, place: Place) -> None:
     """`name(b, j, d)` copies four elements of `rows` into the tensor that `cache` is a view of."""
-    body = Body(kernel, wide=True)
+    body = kernel.body(wide=True)
     extents = {"b": kernel.task.node.shape[0], "j": cache.shape[-2], "d": cache.shape[-1] // 4}
     b, j, d = (index_variable(*item) for item in extents.items())
     indices = [place(b, j, 4 * d + lane) for lane in range(4)]

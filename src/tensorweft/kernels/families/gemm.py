@@ -46,9 +46,7 @@ def launch_tiles(kernel: Kernel, template: str, flops: Dim, **parameters: Any) -
     short_m, short_n = ragged("m", rows, tile.rows), ragged("n", columns, tile.columns)
     short_k = ragged("k", depth, tile.depth)
     steps = ceil_div(depth, tile.depth)
-    read = functools.partial(
-        kernel.reader, half=tile.uses_subgroup_matrix and subgroup_matrix.rounds_factors(task.target)
-    )
+    read = kernel.factor_reader if tile.uses_subgroup_matrix else kernel.reader
     if short_k:
         read("read_a", a, {"b": batch, "m": rows, "k": depth}, as_is, "k", short_m, short_k)
         read("read_b", b, {"b": batch, "k": depth, "n": columns}, as_is, "n", short_n, short_k)
@@ -57,7 +55,8 @@ def launch_tiles(kernel: Kernel, template: str, flops: Dim, **parameters: Any) -
         place = {"b": batch, "step": steps, "k": tile.depth}
         read("load_a", a, place | {"m": rows}, lambda b, step, k, m: (b, m, step * tile.depth + k), "k", short_m)
         read("load_b", b, place | {"n": columns}, lambda b, step, k, n: (b, step * tile.depth + k, n), "n", short_n)
-    kernel.writer("store", {"b": batch, "m": rows, "n": columns}, as_is, "n", short_m + short_n)
+    result = {"b": batch, "m": rows, "n": columns}
+    kernel.writer("store", result, as_is, "n", short_m + short_n, fetches_early=tile.uses_subgroup_matrix)
     row_tiles, column_tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     return kernel.launch(
         template,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from tensorweft.graph.guards import example_value
 from tensorweft.graph.node import Node, apply, topological
 from tensorweft.graph.sym import Dim, ceil_div, index_variable
-from tensorweft.kernels.body import Body
 from tensorweft.kernels.builder import Kernel
 from tensorweft.kernels.indices import Index, in_order, unravel
 from tensorweft.kernels.launch import Launch
@@ -43,7 +42,7 @@ def emit_copy(task: Task, source: Node, destination: Node) -> list[Launch]:
 def _run(task: Task, first: int, count: Dim, aligned: bool, most: Dim) -> Launch:
     """`count` elements in the order of memory, which are never more than `most`."""
     node, kernel = task.result, Kernel(task)
-    body = Body(kernel, wide=aligned)
+    body = kernel.body(wide=aligned)
     # Narrow elements go four at a time in any case, so that no two threads share a word.
     lanes = 4 if aligned or kernel.accessor(node).packing > 1 else 1
     offsets = [lanes * index_variable("item", ceil_div(most, lanes)) + lane for lane in range(lanes)]
@@ -58,7 +57,7 @@ def _run(task: Task, first: int, count: Dim, aligned: bool, most: Dim) -> Launch
 
 def _blocks(task: Task, axis: int, count: int, neighbours: int) -> Launch:
     node, kernel = task.result, Kernel(task)
-    body, items = Body(kernel, wide=True), ceil_div(node.size, 4 * count)
+    body, items = kernel.body(wide=True), ceil_div(node.size, 4 * count)
     rows = _block_indices(task, index_variable("item", items), axis, count, neighbours)
     values = [[body.value(node, index) for index in row] for row in rows]
     stores = [line for row, made in zip(rows, values, strict=True) for line in kernel.store(body, node, row, made)]

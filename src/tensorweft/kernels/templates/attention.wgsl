@@ -1,5 +1,5 @@
 # from "entry.wgsl" import entry, place_thread, repeat
-# from "attention_frame.wgsl" import define_weighted_mean
+# from "attention_frame.wgsl" import define_weighted_mean, place_queries
 // Flash attention: a workgroup owns a block of queries and walks over the keys with a running softmax, so
 // the scores never reach memory. A thread scores `part` queries against four keys, then sums some output columns.
 # set threads = across * down
@@ -24,8 +24,7 @@ var<workgroup> shares: array<f32, {{queries * across}}>;
 fn key_row(key: u32) -> u32 { return ((key % 4u) * {{across}}u + key / 4u) * {{pitch}}u; }
 
 {{ entry(threads, group_count) }}
-    let batch = group / {{query_tiles}};
-    let query0 = (group % {{query_tiles}}) * {{queries}}u;
+    {{ place_queries(queries, keys, query_tiles, key_count, batches, causal_offset) }}
     {{ place_thread(across, down) }}
     # for n in range(key_loads)
     let k_item{{n}} = min(thread + {{n * threads}}u, {{keys * depth - 1}}u);
@@ -42,7 +41,7 @@ fn key_row(key: u32) -> u32 { return ((key % 4u) * {{across}}u + key / 4u) * {{p
     {% for j in range(columns) %}var sum{{i}}_{{j}} = vec4(0.0); {% endfor %}
     # endfor
 
-    for (var key0 = 0u; key0 < {{key_count}}; key0 += {{keys}}u) {
+    for (var key0 = 0u; key0 < key_end; key0 += {{keys}}u) {
         # for n in range(key_loads)
         tile_kv[key_row(k_item{{n}} / {{depth}}u) + k_item{{n}} % {{depth}}u] = k_next{{n}};
         # endfor
@@ -66,7 +65,7 @@ fn key_row(key: u32) -> u32 { return ((key % 4u) * {{across}}u + key / 4u) * {{p
             # endfor
             # endfor
         # endcall
-        let real = vec4(key0 + 4u * x) + vec4(0u, 1u, 2u, 3u) < vec4({{key_count}});
+        let real = vec4(key0 + 4u * x) + vec4(0u, 1u, 2u, 3u) < vec4(key_end);
         # for i in range(part)
         score{{i}} = select(vec4(LOWEST), adjust(score{{i}} * {{scale}}, terms{{i}}), real);
         shares[row{{i}} * {{across}}u + x] = max(max(score{{i}}.x, score{{i}}.y), max(score{{i}}.z, score{{i}}.w));
@@ -89,7 +88,7 @@ fn key_row(key: u32) -> u32 { return ((key % 4u) * {{across}}u + key / 4u) * {{p
         # endfor
         workgroupBarrier();
 
-        if (key0 + {{keys}}u < {{key_count}}) {
+        if (key0 + {{keys}}u < key_end) {
             # for n in range(key_loads)
             k_next{{n}} = load_k(batch, key0 + {{keys}}u + k_item{{n}} / {{depth}}u, k_item{{n}} % {{depth}}u);
             # endfor

@@ -1,4 +1,4 @@
-# from "attention_frame.wgsl" import define_weighted_mean
+# from "attention_frame.wgsl" import define_weighted_mean, place_queries
 # from "units_frame.wgsl" import declare_fragments, put_factors, units_entry
 // Flash attention with both products on matrix units. Fragments are opaque, so scores and each block's share of
 // the output pass through workgroup memory, and the running softmax stays in the threads' registers.
@@ -84,8 +84,7 @@ subgroupMatrixLoad<Left, row_major>(&{{source}}, {{row}} * {{cells * inner + 2}}
 # endmacro
 
 {{ units_entry(threads, group_count, unit, by_subgroup_id) }}
-    let batch = group / {{query_tiles}};
-    let query0 = (group % {{query_tiles}}) * {{queries}}u;
+    {{ place_queries(queries, keys, query_tiles, key_count, batches, causal_offset) }}
     let x = thread % {{across}}u;
     {{ fetch("q", queries, depth, "query0", "let") }}
     {{ fetch("k", keys, depth, "0u", "var") }}
@@ -105,22 +104,22 @@ subgroupMatrixLoad<Left, row_major>(&{{source}}, {{row}} * {{cells * inner + 2}}
     {% for j in range(columns) %}var sum{{i}}_{{j}} = vec4(0.0); {% endfor %}
     # endfor
 
-    for (var key0 = 0u; key0 < {{key_count}}; key0 += {{keys}}u) {
+    for (var key0 = 0u; key0 < key_end; key0 += {{keys}}u) {
         {{ stash("k", keys, depth) }}
         workgroupBarrier();
         # for i in range(part)
         let terms{{i}} = fetch_adjust(batch, query0 + row{{i}}, key0 / 4u + x);
         # endfor
-        if (key0 + {{keys}}u < {{key_count}}) {
+        if (key0 + {{keys}}u < key_end) {
             {{ fetch("k", keys, depth, "key0 + %du" % keys) }}
         }
         {{ multiply("scores", depth, across) }}
         {{ stash("v", keys, width) }}
-        if (key0 + {{keys}}u < {{key_count}}) {
+        if (key0 + {{keys}}u < key_end) {
             {{ fetch("v", keys, width, "key0 + %du" % keys) }}
         }
 
-        let real = vec4(key0 + 4u * x) + vec4(0u, 1u, 2u, 3u) < vec4({{key_count}});
+        let real = vec4(key0 + 4u * x) + vec4(0u, 1u, 2u, 3u) < vec4(key_end);
         # for i in range(part)
         let score{{i}} = select(vec4(LOWEST), adjust(read_sums(row{{i}}, x) * {{scale}}, terms{{i}}), real);
         let old_peak{{i}} = peak{{i}};

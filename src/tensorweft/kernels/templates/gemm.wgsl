@@ -20,7 +20,7 @@ var<workgroup> tile_a: array<{{type}}, {{tile.stages * tile.depth * a_pitch}}>;
 var<workgroup> tile_b: array<vec4<{{type}}>, {{b_size}}>;
 
 {% block functions %}{% endblock %}
-{{ ragged_loads(tile, type) if ragged_depth }}
+{{ ragged_loads(tile, 4, "vec4<%s>" % type) if ragged_depth }}
 fn put_a(stage: u32, row: u32, column: u32, value: vec4<{{type}}>) {
     let at = (stage * {{tile.depth}}u + 4u * column) * {{a_pitch}}u + row;
     {% for lane in "xyzw" %}tile_a[at + {{loop.index0 * a_pitch}}u] = value.{{lane}}; {% endfor %}

@@ -71,6 +71,6 @@ fn store(batch: u32, i: u32, d: u32, value: vec4<f32>) {
     if (own.first_row + i < own.rows) { write(token_of(i), head_of(i), d, finish_write(token_of(i), head_of(i), d, value)); }
 }
 
-# with group_count = "start_tile(group)", key_count = "(find_tile(group).keys + %du)" % sinks, query_tiles = "1u"
+# with group_count = "start_tile(group)", key_count = "(find_tile(group).keys + %du)" % sinks, query_tiles = "1u", batches = "", causal_offset = ""
 # include "attention_units.wgsl" if uses_subgroup_matrix else "attention.wgsl"
 # endwith

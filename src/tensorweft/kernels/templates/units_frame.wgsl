@@ -1,6 +1,5 @@
 # from "entry.wgsl" import entry, find_group
-// What the kernels on matrix units share. Their workgroup memory counts in cells, each a pair of words: four float16
-// values or two float32 ones. Two unused cells follow each row of a matrix.
+// What the kernels on matrix units share. In their workgroup memory, 16 unused bytes follow each row of factors.
 
 # macro declare_fragments(unit)
 alias Left = subgroup_matrix_left<{{unit.component_type}}, {{unit.k}}, {{unit.m}}>;
@@ -8,7 +7,14 @@ alias Right = subgroup_matrix_right<{{unit.component_type}}, {{unit.n}}, {{unit.
 alias Sums = subgroup_matrix_result<f32, {{unit.n}}, {{unit.m}}>;
 # endmacro
 
-// Writes a vec4 of factors to `memory`, from the cell `at` on.
+// What a `factor_reader` gives. Padding becomes zero only on its way into workgroup memory, so that nothing waits for
+// the load before then.
+# macro declare_fetched()
+struct Fetched { words: vec4<u32>, is_inside: bool }
+fn cell_of(fetched: Fetched) -> vec4<u32> { return select(vec4(0u), fetched.words, fetched.is_inside); }
+# endmacro
+
+// Writes a vec4 of factors to `memory`, an array of pairs of words, from `at` on.
 # macro put_factors(unit, memory, at, value)
     # if unit.component_type == "f16"
     {{memory}}[{{at}}] = bitcast<vec2<u32>>({{value}});

@@ -11,13 +11,12 @@ is the epilogue of the product `G Vᵀ`. Barriers make each block finish before 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tensorweft.graph import build
 from tensorweft.graph.barrier import after
-from tensorweft.graph.constant import scalar_value
+from tensorweft.graph.causal import find_causal_offset
 from tensorweft.graph.formula import apply_formula
 from tensorweft.graph.guards import example_value
 from tensorweft.graph.node import Node, apply
@@ -134,7 +133,7 @@ class _Total:
 
 def _cut_into_blocks(node: Node) -> Iterator[_Block]:
     """With a symbolic length, the trace then holds for all lengths that have as many blocks."""
-    queries, keys, offset = node.shape[-2], node.inputs[1].shape[-2], _find_causal_offset(node)
+    queries, keys, offset = node.shape[-2], node.inputs[1].shape[-2], find_causal_offset(node)
     step, small = _QUERIES_IN_A_BLOCK, _QUERIES_IN_A_SMALL_BLOCK
     fills_a_gpu = example_value(product(node.shape[:-2])) * small * small >= _SCORES_THAT_FILL_A_GPU
     if offset is not None and fills_a_gpu and example_value(queries) <= _MOST_SMALL_BLOCKS * small:
@@ -144,23 +143,3 @@ def _cut_into_blocks(node: Node) -> Iterator[_Block]:
         yield _Block(start, step, keys if offset is None else min(max(start + step + offset, 1), keys))
         start += step
     yield _Block(start, queries - start, keys)
-
-
-def _find_causal_offset(node: Node) -> Dim | None:
-    """`offset`, if the formula's last step is `nn.attention`'s mask, which hides the keys after `query + offset`."""
-    formula, operands = node.attrs["formula"], dict(enumerate(node.inputs[3:], 1))
-    if not formula or formula[-1][0] != "where":
-        return None
-    mask, _, fill = (operands.get(number) for number in formula[-1][1])
-    if mask is None or fill is None or scalar_value(fill) != -math.inf:
-        return None
-    comparison = mask.inputs[0] if mask.op == "reshape" else mask
-    sizes = (node.shape[-2], node.inputs[1].shape[-2])
-    if comparison.op != "le" or comparison.inputs[1].op != "add" or not comparison.shape == mask.shape[-2:] == sizes:
-        return None
-    columns, (rows, offset) = comparison.inputs[0], comparison.inputs[1].inputs
-    if columns.op != "iota" or rows.op != "reshape" or rows.inputs[0].op != "iota" or rows.shape != (sizes[0], 1):
-        return None
-    size = offset.inputs[0] if offset.op == "cast" else offset
-    value: Dim | None = size.attrs["value"] if size.op == "size" else scalar_value(offset)
-    return value
