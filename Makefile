@@ -25,10 +25,10 @@ test-textures: $(VENV)/has-test
 test-browser: $(VENV)/has-test $(VENV)/has-browser
 	scripts/with-system vulkan scripts/with-system chromium $(PYTEST) -n $(WORKERS) -m 'browser and not long' $(ARGS)
 
-# What Debian's software driver cannot run: Dawn, and attention on matrix units.
+# What Debian's software driver cannot run: Dawn, and products and attention on matrix units.
 test-dawn: $(VENV)/has-test
 	$(LAVAPIPE) 8 env TENSORWEFT_DRIVER=dawn $(PYTEST) -q tests/platforms/test_subgroup_rig.py tests/core/test_kernels.py \
-		-m 'not long' -k 'attention or subgroup_rig' $(ARGS)
+		-m 'not long' -k 'attention or on_units or subgroup_rig' $(ARGS)
 
 # The next three emulate other platforms; see docs/platforms.md. They keep what they install in $TENSORWEFT_RIGS.
 FAMILY_TESTS := $(PYTEST) -q -n $(WORKERS) -m 'not long' tests/core/test_families.py tests/platforms/test_subgroup_rig.py

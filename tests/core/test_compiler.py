@@ -60,6 +60,21 @@ def test_a_spelled_out_encoder_layer_is_four_launches_at_any_length():
         np.testing.assert_allclose(loaded.run([x], {"length": length}, True)[0], encoder_layer(np, x), atol=1e-4)
 
 
+def test_siblings_without_the_others_bias_or_scale_leave_nothing_for_their_readers_to_add():
+    def project(x):
+        """As Whisper does: the keys have no bias, and only the queries are scaled."""
+        return (x @ W["q"] + BIAS) * 0.125, x @ W["k"], BIAS + x @ W["v"]
+
+    gpu, plan = compiled(lambda x: tw.nn.attention(*project(x)), (20, 32))
+    assert families(plan) == ["gemm", "attention"]
+    assert [len(launch.bindings) for launch in plan.launches] == [5, 2]
+    x = rng.standard_normal((20, 32), np.float32)
+    q, k, v = project(x.astype(float))
+    weights = np.exp(q @ k.T / 32**0.5)
+    want = weights / weights.sum(axis=1, keepdims=True) @ v
+    np.testing.assert_allclose(LoadedPlan(gpu, plan).run([x], {}, True)[0], want, atol=1e-5)
+
+
 def test_half_precision_stores_factors_as_float16_and_stays_close():
     gpu, plan = compiled(lambda x: encoder_layer(tw, x), (20, 32), half_precision=True)
     assert {data.array().dtype for data in plan.constants if data.array().size >= 1024} == {tw.float16}

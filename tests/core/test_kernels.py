@@ -1,5 +1,7 @@
 """Kernels against NumPy at awkward sizes, beyond the samples that test_families.py runs."""
 
+import functools
+
 import numpy as np
 import pytest
 from platforms.targets import TARGETS
@@ -17,6 +19,7 @@ from tensorweft.kernels.gemm_tiles import Variant, list_tiles
 from tensorweft.kernels.options import Options
 from tensorweft.runtime.devices import default_device, gpu_of
 from tensorweft.runtime.plan_cache import Compilation, PlanCache
+from tensorweft.tensor.core import node_of
 
 
 def normal(*shape, dtype=np.float32):
@@ -168,7 +171,7 @@ def test_only_heavy_eager_attention_gets_a_shader_for_its_length():
         graph = Graph(inputs, [composites.attention(*inputs, 0.125)])
         return compile_graph(graph, TARGETS["nvidia"], Options(bake_sizes=False), {}).launches[0].source
 
-    assert shader(500) == shader(496)
+    assert shader(400) == shader(396)
     assert shader(4096) != shader(4092)
 
 
@@ -193,3 +196,77 @@ def test_long_float16_attention_follows_scores_that_jump_or_are_not_finite(fill)
         np.testing.assert_allclose(
             on_device(make, q, k, v, bias, attention=block), want, 3e-3, 3e-3, err_msg=str(block)
         )
+
+
+def attention_in_float64(q, k, v, visible):
+    scores = np.where(visible, q.astype(np.float64) @ k.astype(np.float64).mT * q.shape[-1] ** -0.5, -np.inf)
+    weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=-1e300))
+    return weights @ v / np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
+
+
+def blocks_to_try(*arrays):
+    """The default, and each that keeps its sums in fragments."""
+    example = composites.attention(*(parameter(x.shape, x.dtype) for x in arrays), 1.0)
+    default, *others = rank_blocks(example, target())
+    return [default, *(block for block in others if isinstance(block, RowBlock))]
+
+
+@pytest.mark.parametrize(("keys", "steepness"), [(96, 30), (150, 30), (150, -30), (97, 3000)])
+def test_float16_attention_without_a_mask_follows_scores_that_keep_rising(keys, steepness):
+    q, k, v = (normal(2, length, 24, dtype=np.float16) for length in (37, keys, keys))
+    k = (k * np.linspace(0.01, abs(steepness), keys)[:: np.sign(steepness), None]).astype(np.float16)
+    for block in blocks_to_try(q, k, v):
+        got = on_device(lambda *inputs: composites.attention(*inputs, 24**-0.5), q, k, v, attention=block)
+        np.testing.assert_allclose(got, attention_in_float64(q, k, v, True), 5e-3, 5e-3, err_msg=str(block))
+
+
+def causal_attention(offset, *nodes):
+    return node_of(tw.nn.attention(*map(tw.Tensor, nodes), causal=True, query_offset=offset))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(("queries", "keys", "offset"), [(160, 160, 0), (70, 203, 133), (150, 90, -60), (90, 300, 31)])
+def test_causal_attention_skips_only_keys_that_are_hidden(dtype, queries, keys, offset):
+    q, k, v = (normal(3, length, 16, dtype=dtype) for length in (queries, keys, keys))
+    want = attention_in_float64(q, k, v + 1, np.tri(queries, keys, offset, bool))
+    for block in blocks_to_try(q, k, v):
+        assert_close(on_device(functools.partial(causal_attention, offset), q, k, v + 1, attention=block), want)
+
+
+@pytest.mark.parametrize("offset", [None, 0, 5])
+def test_causal_attention_never_reads_the_values_far_past_the_mask(offset):
+    q, k, v = (normal(2, 700, 16) for _ in "qkv")
+    want = attention_in_float64(q, k, v, np.tri(700, 700, offset or 0, bool))
+    v[:, 600:] = np.nan
+    attend = tw.jit(lambda *inputs: tw.nn.attention(*inputs, causal=True, query_offset=offset))
+    assert_close(np.asarray(attend(*map(tw.asarray, (q, k, v))))[:, :100], want[:, :100])
+
+
+# The left factor, with `xp` as NumPy or tensorweft. Matrix units read eight float16 values at once where they can.
+LEFT_FACTORS = {
+    "stored": lambda xp, x: x,
+    "padded with zeros": lambda xp, x: xp.pad(x[2:], ((1, 1), (0, 0))),
+    "padded with ones": lambda xp, x: xp.pad(x, ((3, 0), (0, 0)), constant_values=1)[:-3],
+    "padded along the depth": lambda xp, x: xp.pad(x, ((0, 0), (8, 0)))[:, :-8],
+    "shifted by four": lambda xp, x: xp.pad(x, ((0, 0), (4, 0)))[:, :-4],
+    "joined": lambda xp, x: xp.concat([x[:, 8:], x[:, :8]], axis=1),
+    "computed": lambda xp, x: xp.maximum(x, -x[::-1]),
+    "transposed": lambda xp, x: xp.reshape(x, x.shape[::-1]).T,
+}
+
+
+@pytest.mark.parametrize("left", LEFT_FACTORS)
+@pytest.mark.parametrize("width", [48, 40, 36])
+def test_float16_factors_on_units_however_they_lie(left, width):
+    """The epilogue reads the left factor's memory too, four values at once."""
+    x, w = normal(45, width, dtype=np.float16), normal(width, width, dtype=np.float16)
+
+    def compute(xp, x, w):
+        return LEFT_FACTORS[left](xp, x) @ w * x + w[0]
+
+    def make(*nodes):
+        return node_of(compute(tw, *map(tw.Tensor, nodes)))
+
+    tiles = list_tiles(target())
+    tile = next((tile for tile in tiles if tile.uses_subgroup_matrix), tiles[-1])
+    assert_close(on_device(make, x, w, gemm=Variant(tile, 1)), compute(np, x.astype(float), w.astype(float)))

@@ -126,7 +126,8 @@ def test_the_files_hold_no_weights(folder):
     compilations(model(DENSE, **WEIGHTS), 5, precision="float16")
     [file] = folder.iterdir()
     constants = json.loads(file.read_bytes().splitlines()[2])["constants"]
-    assert {row[0] for row in constants} == {"place", "transform"}
+    single_numbers = [row for row in constants if row[0] == "table" and row[2] == []]
+    assert {row[0] for row in constants if row not in single_numbers} == {"place", "transform"}
 
 
 @pytest.mark.parametrize("damage", ["empty", "cut", "one byte", "folder", "other model"])

@@ -1,23 +1,37 @@
 """Rewrites a shader for matrix units of any shape into plain WGSL, so that its indexing can be run without them.
 
-A lane holds a few neighbouring sums of one row, and that row of the left fragment. A right fragment is only a place in
-workgroup memory, which is read when it is multiplied.
+A lane holds a few neighbouring sums of one row, and that row of the left fragment. It keeps their columns of the
+latest few right fragments in a ring, and a right fragment is a place in that ring.
 """
 
 import re
 
 import jinja2
 
+_RING = 12  # a product holds two sets of up to five
 _FUNCTIONS = jinja2.Template(
     """
 alias Left = mat4x4<f32>;
 alias Sums = array<f32, {{own}}>;
-struct Right { start: u32, pitch: u32, is_transposed: bool }
+alias Right = u32;
+var<private> rights: array<f32, {{ring * unit.k * own}}>;
+var<private> rights_loaded: u32;
 var<private> own_row: u32;
 var<private> own_column: u32;
 
-fn Right_row_major(start: u32, pitch: u32) -> Right { return Right(start, pitch, false); }
-fn Right_col_major(start: u32, pitch: u32) -> Right { return Right(start, pitch, true); }
+fn load_right(start: u32, pitch: u32, is_transposed: bool) -> Right {
+    let right = rights_loaded % {{ring}}u * {{unit.k * own}}u;
+    rights_loaded++;
+    for (var k = sizes.first_group >> 31u; k < {{unit.k}}u; k++) {
+        # for at in range(own)
+        let at{{at}} = select(vec2(k, own_column + {{at}}u), vec2(own_column + {{at}}u, k), is_transposed);
+        rights[right + k * {{own}}u + {{at}}u] = factor_in_{{memories[0]}}(start, pitch, at{{at}}.x, at{{at}}.y);
+        # endfor
+    }
+    return right;
+}
+fn Right_row_major(start: u32, pitch: u32) -> Right { return load_right(start, pitch, false); }
+fn Right_col_major(start: u32, pitch: u32) -> Right { return load_right(start, pitch, true); }
 # for memory in memories
 fn factor_in_{{memory}}(start: u32, pitch: u32, row: u32, column: u32) -> f32 {
     let cell = {{memory}}[start + row * pitch + column / {{in_cell}}u];
@@ -54,8 +68,7 @@ fn multiply_fragments(left: Left, right: Right, earlier: Sums) -> Sums {
     for (var k = sizes.first_group >> 31u; k < {{unit.k}}u; k++) {
         let factor = left[k / 4u][k % 4u];
         # for at in range(own)
-        let at{{at}} = select(vec2(k, own_column + {{at}}u), vec2(own_column + {{at}}u, k), right.is_transposed);
-        result[{{at}}] += factor * factor_in_{{memories[0]}}(right.start, right.pitch, at{{at}}.x, at{{at}}.y);
+        result[{{at}}] += factor * rights[right + k * {{own}}u + {{at}}u];
         # endfor
     }
     return result;
@@ -82,4 +95,4 @@ def emulate_units(source, unit):
         source = re.sub(pattern, replacement, source)
     words = 4 if "array<vec4<u32>," in source else 2  # in a cell of workgroup memory
     in_cell = words * {"f16": 2, "f32": 1}[unit.component_type]
-    return source + _FUNCTIONS.render(unit=unit, own=own, in_cell=in_cell, words=words, memories=memories)
+    return source + _FUNCTIONS.render(unit=unit, ring=_RING, own=own, in_cell=in_cell, words=words, memories=memories)

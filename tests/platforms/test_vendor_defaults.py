@@ -58,7 +58,7 @@ def test_workgroups_on_matrix_units_are_whole_subgroups_of_the_largest_size():
 def test_kernels_declare_no_more_workgroup_memory_than_there_is(vendor):
     """wgpu would accept more without a word."""
     target = dataclasses.replace(TARGETS[vendor], workgroup_bytes=16 << 10)
-    sizes = {"f32": 4, "vec2<u32>": 8, "vec4<f32>": 16}
+    sizes = {"f32": 4, "vec2<u32>": 8, "vec4<f32>": 16, "vec4<u32>": 16}
     for dtype in (np.float32, np.float16):
         for launch in [product(dtype, target), *(attention(dtype, target, width) for width in (24, 64, 80))]:
             arrays = re.findall(r"var<workgroup> \w+: array<(.+), (\d+)>", launch.source)

@@ -17,19 +17,26 @@ from tensorweft.runtime.tracing import Axes
 from tensorweft.tensor.core import Tensor, node_of
 
 
-def compile_function(
-    function: Callable[..., Sequence[Tensor]],
-    axes: Sequence[Axes],
-    device: Device,
-    digest: str,
-    name: str,
-    weights: Sequence[Constant] = (),
-) -> Callable[..., list[Array]]:
+class CompiledFunction:
     """`axes` names those of each argument that vary. `digest` and `name` find its plans in the disk cache."""
 
-    def build(nodes: list[Node]) -> tuple[list[Node], Any]:
-        return list(map(node_of, function(*map(Tensor, nodes)))), None
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Tensor]],
+        axes: Sequence[Axes],
+        device: Device,
+        digest: str,
+        name: str,
+        weights: Sequence[Constant] = (),
+    ) -> None:
+        def build(nodes: list[Node]) -> tuple[list[Node], Any]:
+            return list(map(node_of, function(*map(Tensor, nodes)))), None
 
-    open_cache = functools.partial(open_module_cache, digest, name, weights, device, Options())
-    compiled = JitFunction(build, device, Options(), lambda examples: axes, open_cache)
-    return lambda *arrays: compiled(arrays).arrays
+        open_cache = functools.partial(open_module_cache, digest, name, weights, device, Options())
+        self._compiled = JitFunction(build, device, Options(), lambda examples: axes, open_cache)
+
+    def preload(self) -> None:
+        self._compiled.preload()
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        return self._compiled(arrays).arrays

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import importlib.util
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -17,7 +16,6 @@ from tensorweft.generate.blocks.loader import Loader, Precision
 from tensorweft.generate.blocks.network import Network
 from tensorweft.generate.checkpoints.config import Config
 from tensorweft.generate.checkpoints.interface import Checkpoint
-from tensorweft.generate.checkpoints.safetensors_folder import SafetensorsFolder
 from tensorweft.generate.decoder import Decoder, decoder_on
 from tensorweft.generate.families import find_family
 from tensorweft.generate.files import GGUF, config_in, find_files, settings_in, split_gguf_names
@@ -25,12 +23,13 @@ from tensorweft.generate.paged_engine import PagedEngine
 from tensorweft.generate.paged_model import PagedModel
 from tensorweft.generate.text.model import LanguageModel
 from tensorweft.generate.text.settings import TextSettings, read_text_settings
+from tensorweft.models.startup import opening_device
 from tensorweft.runtime.boundary import reports_bugs
 from tensorweft.runtime.devices import Device
-from tensorweft.runtime.selection import get_device
 from tensorweft.runtime.weights import ReadAhead
 
 _SMALLEST_DEFAULT_CACHE = 1 << 15  # tokens
+_ARRAYS_WHILE_OPENING = 48  # of weights, laid out while the device opens; each has up to 16 MB
 
 
 class _Wishes(NamedTuple):
@@ -78,7 +77,7 @@ def read_network(
     except MissingFileError:
         folder, path = _find_model(model, file, bits, precision)
     if path is None:
-        network, loader = _build_network(SafetensorsFolder(folder, config_in(folder), bits), precision)
+        network, loader = _build_network(_read_safetensors(folder, bits), precision)
         return network, loader, read_text_settings(folder)
     if not _is_gguf(path):
         raise UnsupportedError(f"this needs a safetensors checkpoint or a GGUF file, unlike {path}")
@@ -117,13 +116,6 @@ def _is_gguf(path: Path) -> bool:
         return stream.read(4) == b"GGUF"
 
 
-@contextmanager
-def _opening_device() -> Iterator[Future[Device]]:
-    """The device opens while the files are read."""
-    with ThreadPoolExecutor(1, "tensorweft-open") as opener:
-        yield opener.submit(contextvars.copy_context().run, get_device)
-
-
 def _load_onnx(folder: Path, path: Path, wishes: _Wishes) -> LanguageModel:
     from tensorweft.onnx import InferenceSession
 
@@ -148,10 +140,16 @@ def _load_checkpoint(folder: Path, bits: int | None, wishes: _Wishes) -> Languag
         precision: Any = "float16" if wishes.precision == "float16" else "float32"
         return InferenceSession(convert_checkpoint(folder, bits), precision=precision)
 
-    with _opening_device() as device:
+    with opening_device() as device:
         text = read_text_settings(folder)
-        checkpoint = SafetensorsFolder(folder, config_in(folder), bits)
+        checkpoint = _read_safetensors(folder, bits)
         return LanguageModel(_start_decoder(checkpoint, device, wishes, make_session), *text)
+
+
+def _read_safetensors(folder: Path, bits: int | None) -> Checkpoint:
+    from tensorweft.generate.checkpoints.safetensors_folder import SafetensorsFolder
+
+    return SafetensorsFolder(folder, config_in(folder), bits)
 
 
 def _read_gguf(path: Path) -> tuple[Checkpoint, TextSettings]:
@@ -164,7 +162,7 @@ def _read_gguf(path: Path) -> tuple[Checkpoint, TextSettings]:
 
 
 def _load_gguf(path: Path, wishes: _Wishes) -> LanguageModel:
-    with _opening_device() as device:
+    with opening_device() as device:
         checkpoint, text = _read_gguf(path)
         return LanguageModel(
             _start_decoder(checkpoint, device, wishes, functools.partial(_refuse_session, path)), *text
@@ -188,8 +186,9 @@ def _start_decoder(
 ) -> Decoder:
     network, loader = _build_network(checkpoint, wishes.precision)
     context = min(int(loader.config.number("max_position_embeddings")), 2**31 - 1)
-    with closing(ReadAhead(loader.weights.constants)) as started:  # while the device opens
+    with closing(ReadAhead(loader.weights.constants, _ARRAYS_WHILE_OPENING)) as started:
         model = PagedModel(network, loader, device.result())
+        model.preload_prefill()
         model.upload(started, wishes.progress)
     capacity = wishes.cache_tokens or max(context, _SMALLEST_DEFAULT_CACHE)
     engine = PagedEngine(model, capacity, grows=wishes.cache_tokens is None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tensorweft.generate.blocks.batch import Batch
 from tensorweft.generate.blocks.loader import Loader
 from tensorweft.generate.blocks.network import Network
 from tensorweft.generate.engine import find_likeliest
-from tensorweft.generate.functions import compile_function
+from tensorweft.generate.functions import CompiledFunction
 from tensorweft.gpu.device import Gpu
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import HostArray
@@ -112,18 +112,23 @@ class PagedModel:
         self._gpu, self._weights, self._weight_bytes = gpu_of(device), loader.weights, loader.weight_bytes
         self._rows, self._dtype = loader.cache_rows, dtypes.float16 if loader.half else dtypes.float32
         self.page_bytes = PAGE * self._dtype.itemsize * sum(map(math.prod, self._rows))
-        self._caches: list[Array | None] = [None] * len(self._rows)
+        self._caches: list[Any] = [None] * len(self._rows)  # arrays, from `resize_cache` on
         self._uploaded: Sequence[Array] = ()
 
-        def compiled(function: Callable[..., list[Tensor]], *axes: Axes) -> Callable[..., list[Array]]:
+        def compiled(function: Callable[..., list[Tensor]], *axes: Axes) -> CompiledFunction:
             bound = functools.partial(function, network)
-            return compile_function(bound, axes, device, loader.digest, function.__name__, loader.weights.constants)
+            return CompiledFunction(bound, axes, device, loader.digest, function.__name__, loader.weights.constants)
 
         tokens, last, caches = ("tokens", None), ("last", None), [("slots", *[None] * len(row)) for row in self._rows]
         self._decode = compiled(_decode, tokens, ("tokens", "pages"), last, *caches)
         # A prefill's output layer is compiled apart, or each pair of batch sizes would need a plan of all layers.
         self._prefill = compiled(_prefill, tokens, ("sequences", "pages"), last, ("spans", None), ("wanted",), *caches)
         self._predict = compiled(_predict, ("rows", None))
+
+    def preload_prefill(self) -> None:
+        """The shaders of the first token then compile while the weights upload."""
+        self._prefill.preload()
+        self._predict.preload()
 
     def upload(self, started: weights.ReadAhead, progress: Callable[[int, int], object] | None) -> None:
         """Afterwards the model's files are not read again. `progress` gets the bytes that are done, and all."""

@@ -12,7 +12,7 @@ import numpy as np
 from tensorweft import ops
 from tensorweft.errors import ArgumentError
 from tensorweft.generate.engine import Step, find_likeliest
-from tensorweft.generate.functions import compile_function
+from tensorweft.generate.functions import CompiledFunction
 from tensorweft.generate.requests import MOST_ALTERNATIVES, Generation, Settings, Token
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import DType, HostArray
@@ -211,4 +211,4 @@ class Sampler:
         axes: list[Axes] = [["rows", None]] * (2 + choice.masks)
         axes += [["rows", "length"]] * choice.penalises
         function = functools.partial(choose_tokens, choice, self._dtype)
-        return compile_function(function, axes, self._device, "sampler", repr((choice, self._dtype)))
+        return CompiledFunction(function, axes, self._device, "sampler", repr((choice, self._dtype)))

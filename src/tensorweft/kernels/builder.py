@@ -80,8 +80,9 @@ class Kernel(ShaderResources):
         super().__init__(task, bake_sizes)
         self._functions: list[str] = []
 
-    def body(self, wide: bool = False) -> Body:
-        return Body(self, 4 if wide else 1)
+    def body(self, wide: bool = False, lanes: int = 4) -> Body:
+        """If it is `wide`, it loads up to `lanes` elements at once."""
+        return Body(self, lanes if wide else 1)
 
     def define(self, name: str, parameters: Sequence[str], lines: Sequence[str], returns: str = "") -> None:
         """Add a function. Parameters without a type are u32."""
@@ -325,7 +326,7 @@ class Kernel(ShaderResources):
         if wide is not None:
             length = coordinates[wide]
             aligned = self.task.divides(count, length) if guard_alignment else same(length % count, 0)
-        body = Body(self, count if aligned else 1)
+        body = self.body(aligned, count)
         lanes = []
         for lane in range(count if wide else 1):
             point, conditions = [], {}

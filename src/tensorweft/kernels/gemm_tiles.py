@@ -32,7 +32,6 @@ class Problem(NamedTuple):
     depth: int
     half: bool  # whether the factors may be rounded to float16
     integers: bool = False
-    on_patches: bool = False  # whether the rows are the patches of a convolution
 
 
 def list_tiles(target: Target) -> list[Tile]:
@@ -51,8 +50,7 @@ def estimate(problem: Problem, variant: Variant, target: Target) -> float:
     partial_sums = splits * problem.batch * problem.rows * problem.columns
     adding_rate = _PARTIAL_SUMS_A_MICROSECOND * relative_bandwidth(target)
     adding = _SPLIT_MICROSECONDS + partial_sums / adding_rate if splits > 1 else 0
-    rate = speed.rate_on_patches if problem.on_patches and speed.rate_on_patches else speed.rate
-    return math.hypot(work / rate / 1e3, waves * steps * speed.latency) + adding
+    return math.hypot(work / speed.rate / 1e3, waves * steps * speed.latency) + adding
 
 
 def expected_microseconds(problem: Problem, target: Target) -> float:

@@ -13,13 +13,11 @@ class Speed(NamedTuple):
     rate: float  # thousands of multiply-adds a microsecond, on one busy core
     latency: float  # microseconds for one step along the depth, on an idle core
     overhead: int  # the cost of starting and storing a tile, as extra depth
-    # If it differs for a convolution. A wide tile shares the index arithmetic of each patch among more columns.
-    rate_on_patches: float | None = None
 
 
 # Fitted on an H200. The timings were of the products inside 13 models, with each tile forced in turn, and of 56 bare
-# shapes. Bare shapes alone mislead: their factors stay in the cache. The tiles on matrix units with 96 rows and columns
-# or more were fitted on an H100, to 22 products of large models whose weights came from memory.
+# shapes. Bare shapes alone mislead: their factors stay in the cache. The tiles on matrix units were fitted to 57
+# products and convolutions of small and large models, with their epilogues and with weights that came from memory.
 _NVIDIA = {
     Tile(128, 128, 16, 8, 16): Speed(230, 1.87, 66),
     Tile(128, 128, 8, 8, 8, stages=2): Speed(208, 0.59, 16),
@@ -37,30 +35,26 @@ _NVIDIA = {
     Tile(32, 32, 32, 8, 4, slices=4): Speed(163, 0.43, 55),
     Tile(32, 32, 32, 4, 4, slices=2): Speed(144, 0.42, 31),
     Tile(16, 32, 64, 4, 4, slices=4): Speed(121, 0.45, 39),
-    Tile(128, 256, 32, 64, 64, uses_subgroup_matrix=True): Speed(1130, 0.66, 176, rate_on_patches=1246),
-    Tile(128, 192, 32, 64, 48, uses_subgroup_matrix=True): Speed(1167, 0.5, 229),
-    Tile(128, 128, 64, 64, 32, uses_subgroup_matrix=True): Speed(1058, 0.84, 144),
-    Tile(128, 128, 32, 64, 64, uses_subgroup_matrix=True): Speed(1368, 0.84, 199),
-    Tile(128, 128, 32, 64, 32, uses_subgroup_matrix=True): Speed(794, 0.38, 56),
-    Tile(128, 96, 64, 32, 48, uses_subgroup_matrix=True): Speed(1038, 0.81, 193),
-    Tile(128, 64, 64, 32, 32, uses_subgroup_matrix=True): Speed(1250, 0.78, 174),
-    Tile(128, 160, 32, 64, 80, uses_subgroup_matrix=True): Speed(1401, 1.15, 168),
-    Tile(96, 128, 64, 48, 64, uses_subgroup_matrix=True, slices=2): Speed(1019, 0.72, 202),
-    Tile(96, 128, 32, 48, 64, uses_subgroup_matrix=True): Speed(1316, 0.66, 217),
-    Tile(128, 128, 64, 64, 64, uses_subgroup_matrix=True, slices=2): Speed(1100, 0.8, 200),
-    Tile(128, 160, 64, 64, 80, uses_subgroup_matrix=True, slices=2): Speed(1100, 0.9, 200),
-    Tile(192, 128, 32, 48, 64, uses_subgroup_matrix=True): Speed(1100, 0.6, 200),
-    Tile(128, 64, 32, 64, 32, uses_subgroup_matrix=True): Speed(1000, 0.5, 150),
-    Tile(64, 128, 32, 32, 64, uses_subgroup_matrix=True): Speed(1000, 0.5, 150),
-    Tile(128, 32, 32, 32, 32, uses_subgroup_matrix=True): Speed(592, 0.51, 51),
-    Tile(64, 64, 128, 32, 16, uses_subgroup_matrix=True): Speed(521, 0.49, 77),
-    Tile(64, 64, 64, 32, 32, uses_subgroup_matrix=True): Speed(1208, 0.77, 210),
-    Tile(64, 64, 64, 32, 16, uses_subgroup_matrix=True): Speed(823, 0.5, 85),
-    Tile(64, 64, 32, 32, 32, uses_subgroup_matrix=True): Speed(850, 0.5, 120),
-    Tile(32, 64, 128, 16, 16, uses_subgroup_matrix=True): Speed(594, 0.71, 69),
-    Tile(32, 64, 64, 16, 32, uses_subgroup_matrix=True): Speed(722, 0.52, 52),
-    Tile(32, 32, 128, 16, 16, uses_subgroup_matrix=True): Speed(478, 0.75, 125),
-    Tile(32, 32, 64, 16, 16, uses_subgroup_matrix=True): Speed(405, 0.38, 9),
+    Tile(128, 256, 32, 64, 64, uses_subgroup_matrix=True): Speed(1319, 0.61, 163),
+    Tile(128, 192, 32, 64, 48, uses_subgroup_matrix=True): Speed(1272, 0.6, 195),
+    Tile(128, 128, 64, 64, 32, uses_subgroup_matrix=True): Speed(1158, 0.79, 153),
+    Tile(128, 128, 32, 64, 64, uses_subgroup_matrix=True): Speed(1613, 0.86, 194),
+    Tile(128, 128, 32, 64, 32, uses_subgroup_matrix=True): Speed(854, 0.37, 51),
+    Tile(128, 96, 64, 32, 48, uses_subgroup_matrix=True): Speed(1160, 0.85, 165),
+    Tile(128, 64, 64, 32, 32, uses_subgroup_matrix=True): Speed(1212, 0.7, 181),
+    Tile(128, 160, 32, 64, 80, uses_subgroup_matrix=True): Speed(1686, 1.27, 180),
+    Tile(96, 128, 64, 48, 64, uses_subgroup_matrix=True, slices=2): Speed(1061, 0.68, 181),
+    Tile(96, 128, 32, 48, 64, uses_subgroup_matrix=True): Speed(1445, 0.74, 188),
+    Tile(128, 64, 32, 64, 32, uses_subgroup_matrix=True): Speed(850, 0.56, 76),
+    Tile(128, 32, 32, 32, 32, uses_subgroup_matrix=True): Speed(629, 0.48, 49),
+    Tile(64, 64, 128, 32, 16, uses_subgroup_matrix=True): Speed(506, 0.51, 73),
+    Tile(64, 64, 64, 32, 32, uses_subgroup_matrix=True): Speed(1373, 0.8, 204),
+    Tile(64, 64, 64, 32, 16, uses_subgroup_matrix=True): Speed(675, 0.5, 87),
+    Tile(64, 64, 32, 32, 32, uses_subgroup_matrix=True): Speed(796, 0.46, 60),
+    Tile(32, 64, 128, 16, 16, uses_subgroup_matrix=True): Speed(521, 0.85, 72),
+    Tile(32, 64, 64, 16, 32, uses_subgroup_matrix=True): Speed(566, 0.52, 55),
+    Tile(32, 32, 128, 16, 16, uses_subgroup_matrix=True): Speed(426, 0.86, 131),
+    Tile(32, 32, 64, 16, 16, uses_subgroup_matrix=True): Speed(356, 0.44, 10),
     Tile(16, 16, 16, 8, 8, uses_subgroup_matrix=True): Speed(200, 0.6, 16),  # for software drivers, and not fitted
 }
 

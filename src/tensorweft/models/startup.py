@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 from tensorweft.gpu.drivers import driver_imported
@@ -17,13 +18,20 @@ Model = TypeVar("Model", bound=ImportedModel)
 _POLL_SECONDS = 0.002
 
 
-def load_while_device_opens(read: Callable[[], Model], device: object = None) -> tuple[Model, Device]:
+@contextmanager
+def opening_device(device: object = None) -> Iterator[Future[Device]]:
+    """The device opens on another thread while the block runs."""
     # Even a failed load waits for the thread, so that no warning of the device's comes after the error.
     with ThreadPoolExecutor(1, "tensorweft-open") as opener:
         opening = opener.submit(contextvars.copy_context().run, get_device, device)
         # Two threads cannot run Python at once, so the one that will then spend long in native code goes first.
         while not opening.done() and not driver_imported.wait(_POLL_SECONDS):
             pass
+        yield opening
+
+
+def load_while_device_opens(read: Callable[[], Model], device: object = None) -> tuple[Model, Device]:
+    with opening_device(device) as opening:
         model = read()
         model.load()
         if not opening.done() and not (model.digest and module_cache.has_modules_for(model.digest)):

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from tensorweft.compiler.module import Function
+from tensorweft.compiler.module import Function, RunKernels
 from tensorweft.errors import UnsupportedError
 from tensorweft.gpu import forks
 from tensorweft.graph.node import Node
@@ -67,6 +67,15 @@ class JitFunction:
 
         self.module, self._cache, self._changes_saved = module, cache, counters.module_changes
         self._runner, self._gpu = FunctionRunner(module, compilation, find_traces), gpu_of(self._device)
+
+    def preload(self) -> None:
+        """Read what the disk cache has, and have the driver compile its shaders on other cores."""
+        if not (self._cache and self._gpu):
+            return
+        steps = [step for trace in self._cache.preload_traces() for step in trace.steps]
+        for plan in (plan for step in steps if isinstance(step, RunKernels) for plan in step.plans):
+            for launch in plan.launches:
+                self._gpu.pipelines.start(launch.shader)
 
     def __call__(self, inputs: Sequence[Array], fetch: bool = False, context: RunContext = _PLAIN_RUN) -> Outcome:
         """With `fetch` the results are host arrays of the caller's own; otherwise they stay on the device."""

@@ -15,7 +15,7 @@ import json
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tensorweft.compiler.module import Function, Trace, compiled_parts
@@ -94,18 +94,30 @@ class ModuleCache:
         self._folder, self._key, self._weights = folder, key, weights
         self._lock = threading.Lock()
         self._files: weakref.WeakKeyDictionary[Trace, Path] = weakref.WeakKeyDictionary()
+        self._preloaded: dict[Path, Trace] = {}
         self._saved_parts: weakref.WeakKeyDictionary[Trace, list[weakref.ref[object]]] = weakref.WeakKeyDictionary()
 
     def load_traces(self, inputs: Sequence[Array], sizes: Sizes) -> Iterator[Trace]:
         """The stored traces that are not in memory, and that accept these inputs."""
         types = [(len(array.shape), array.dtype) for array in inputs]
+
+        def accepts(trace: Trace) -> bool:
+            return [value[1:] for value in trace.parameters] == types and checker(trace.guards)(sizes)
+
         for file in _list_files(self._folder, self._key):
             with self._lock:
                 is_in_memory = file in self._files.values()
-            if not is_in_memory and (trace := self._load(file, types, sizes)):
+            if not is_in_memory and (trace := self._load(file, accepts)):
                 with self._lock:
                     self._note_saved(trace, file, list(compiled_parts(trace)))
                 yield trace
+
+    def preload_traces(self) -> list[Trace]:
+        """Read all stored traces now, so that `load_traces` need not."""
+        for file in _list_files(self._folder, self._key):
+            if trace := self._load(file, lambda _: True):
+                self._preloaded[file] = trace
+        return list(self._preloaded.values())
 
     def save(self, module: Function) -> None:
         """Write those traces of `module` for which something has been compiled since they were last written."""
@@ -120,16 +132,18 @@ class ModuleCache:
     def _note_saved(self, trace: Trace, file: Path, parts: Sequence[object]) -> None:
         self._files[trace], self._saved_parts[trace] = file, list(map(weakref.ref, parts))
 
-    def _load(self, file: Path, types: Sequence[object], sizes: Sizes) -> Trace | None:
+    def _load(self, file: Path, accepts: Callable[[Trace], bool]) -> Trace | None:
         from tensorweft.compiler.serialization import decode_module
 
+        if preloaded := self._preloaded.get(file):
+            return self._preloaded.pop(file, None) if accepts(preloaded) else None
         try:
             checksum, _, content = file.read_bytes().partition(b"\n")
             if checksum != _checksum(file, content):
                 raise ValueError("its checksum is wrong")
             entry, _, whole = content.partition(b"\n")
             [outline] = decode_module(json.loads(entry), ()).traces
-            if [value[1:] for value in outline.parameters] != types or not checker(outline.guards)(sizes):
+            if not accepts(outline):
                 return None
             [trace] = decode_module(json.loads(whole), self._weights).traces
         except (OSError, *MALFORMED) as error:

@@ -37,18 +37,18 @@ class ReadAhead:
     Laying weights out is host work worth several cores. It starts at once; only a few arrays are in memory at a time.
     """
 
-    def __init__(self, constants: Iterable[Constant]) -> None:
+    def __init__(self, constants: Iterable[Constant], first_arrays: int = _ARRAYS_AHEAD) -> None:
         self.constants = list(dict.fromkeys(constants))
         self.large = [x for x in self.constants if isinstance(x, ConstantInParts) and _size_of(x) > _LARGEST_WHOLE]
         self.whole = [data for data in self.constants if data not in self.large]
         self._loaders = iter([*(x.array for x in self.whole), *(part for x in self.large for part in x.parts)])
         self._workers = ThreadPoolExecutor(_WORKERS, "tensorweft-weights")
         self._started: deque[Future[HostArray]] = deque()
-        self._start(_ARRAYS_AHEAD)
+        self._start(first_arrays)
 
     def take(self, count: int) -> Iterator[HostArray]:
         for _ in range(count):
-            self._start(1)
+            self._start(max(_ARRAYS_AHEAD + 1 - len(self._started), 0))
             yield self._started.popleft().result()
 
     def close(self) -> None:

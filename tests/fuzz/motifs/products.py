@@ -44,6 +44,8 @@ def siblings(g, x):
     biased = g.pick(True, True, False, None)
     widths = [width if g.chance(0.7) else g.pick(*WIDTHS) for _ in range(g.between(2, 4))]
     branches = [project(g, x, size, biased) for size in widths]
+    if g.chance(0.3):  # only one of them is scaled
+        branches[0] = branches[0] * 0.5
     if g.chance(0.2):  # one of them is no weight
         branches.append(x @ g.input((x.shape[-1], width), x.dtype) * 0.25)
     if g.chance(0.2):  # two of them share their weights

@@ -112,8 +112,8 @@ class Lowering:
         parts = max(min(4 * self.target.parallelism // threads, steps // 8), steps // _LONGEST_LOOP)
         return 1 << (parts.bit_length() - 1) if parts >= 4 else 1
 
-    def matrix_product(self, a: Node, b: Node, on_patches: bool = False) -> Node:
-        """`[batch, m, k] x [batch, k, n]`. `on_patches` says that the rows of `a` are a convolution's patches."""
+    def matrix_product(self, a: Node, b: Node) -> Node:
+        """`[batch, m, k] x [batch, k, n]`."""
         dtype, (batch, rows, depth), columns = a.dtype, a.shape, b.shape[2]
         half = dtype == dtypes.float16 or (dtype == dtypes.float32 and self.options.half_precision)
         register = {"f32": dtypes.float32, "i32": dtypes.int32, "u32": dtypes.uint32}.get(maths.register_name(dtype))
@@ -126,7 +126,7 @@ class Lowering:
             )
             return narrowed(build.reshape(self.reduction(terms, "add", [2]), (batch, rows, columns)), dtype)
         factor_type = dtypes.float16 if half else register
-        tile, splits = self.choose_tiling("matmul", "gemm", (batch, rows, columns, depth), factor_type, on_patches)
+        tile, splits = self.choose_tiling("matmul", "gemm", (batch, rows, columns, depth), factor_type)
         if splits > 1:
             a, b = split_depth(a, b, splits)
         result = apply("gemm", a, b, tile=tile, half=half, partial=splits > 1)
@@ -134,12 +134,10 @@ class Lowering:
             result = self.reduction(build.reshape(result, (batch, splits, rows, columns)), "add", [1], UNROLLED_TAPS)
         return narrowed(build.reshape(result, (batch, rows, columns)), dtype)
 
-    def choose_tiling(
-        self, product_op: str, family: str, sizes: Sequence[Dim], dtype: dtypes.DType, on_patches: bool = False
-    ) -> Variant:
+    def choose_tiling(self, product_op: str, family: str, sizes: Sequence[Dim], dtype: dtypes.DType) -> Variant:
         batch, rows, columns, depth = map(rounded_size, sizes)
         example = apply(product_op, parameter((batch, rows, depth), dtype), parameter((batch, depth, columns), dtype))
-        problem = problem_of(example)._replace(on_patches=on_patches)
+        problem = problem_of(example)
         ranked = ranked_variants(problem, self.target)
         most_splits = self._partial_sum_bytes / (4 * problem.batch * problem.rows * problem.columns)
         fewest = min(variant.splits for variant in ranked)

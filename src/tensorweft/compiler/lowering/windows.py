@@ -5,7 +5,6 @@ That is their definition, so the sums are the same. Added channels are zero on b
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from tensorweft.compiler.lowering.base import UNROLLED_TAPS, Lowering
@@ -39,7 +38,7 @@ def _over_windows(lowering: Lowering, terms: Node, combine: str, node: Node) -> 
 
 def lower_conv(lowering: Lowering, node: Node) -> Node:
     if upsampling_folds(node):
-        return conv_before_upsampling(node, functools.partial(lowering.matrix_product, on_patches=True))
+        return conv_before_upsampling(node, lowering.matrix_product)
     if not lowering.options.half_precision and not lowering.options.every_size and winograd_wins(node, lowering.target):
         return winograd(node, lowering.matrix_product)
     return conv_by_patches(lowering, node)
@@ -66,7 +65,7 @@ def conv_by_patches(lowering: Lowering, node: Node) -> Node:
     a = build.reshape(build.transpose(patches, (2, 0, 1, 3)) if groups > 1 else patches, (groups, rows, taps * depth))
     b = build.reshape(w, (taps * depth, groups, filters // groups))
     b = build.transpose(b, (1, 0, 2)) if groups > 1 else build.reshape(b, (1, taps * depth, filters))
-    result = lowering.matrix_product(a, b, on_patches=taps > 1)
+    result = lowering.matrix_product(a, b)
     return build.reshape(build.transpose(result, (1, 0, 2)) if groups > 1 else result, node.shape)
 
 

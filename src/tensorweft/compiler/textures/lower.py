@@ -52,7 +52,7 @@ class TextureLowering(Lowering):
         total = self.reduction_in_parts(wide, self.orders[x], combine, axes, _in_parts)
         return build.cast(total, x.dtype)
 
-    def matrix_product(self, a: Node, b: Node, on_patches: bool = False) -> Node:
+    def matrix_product(self, a: Node, b: Node) -> Node:
         if a.shape[-1] <= _LONGEST_PRODUCT:
             return apply("matmul", a, b)
         left, right = (build.cast(x, dtypes.accumulator(a.dtype)) for x in (a, build.swap_last(b)))

@@ -87,8 +87,9 @@ def problem_of(matmul: Node) -> Problem:
     return Problem(batch, rows, columns, depth, half=matmul.dtype == dtypes.float16, integers=matmul.dtype.kind != "f")
 
 
-def _sample(dtype: DType, inputs: Inputs) -> list[Node]:
-    a, b, bias = (inputs.normal(*shape, dtype=dtype) for shape in ((2, 131, 70), (2, 70, 37), (37,)))
+def _sample(dtype: DType, depth: int, inputs: Inputs) -> list[Node]:
+    """With a depth of 72, the left factor takes the widest loads and the right one the narrowest."""
+    a, b, bias = (inputs.normal(*shape, dtype=dtype) for shape in ((2, 131, depth), (2, depth, 37), (37,)))
     return [apply("add", apply("matmul", a, b), bias)]
 
 
@@ -97,7 +98,7 @@ register(
         name="gemm",
         primitive=Primitive("kernel", _infer_gemm, lambda a, b, **_: a @ b),
         emit=emit_gemm,
-        samples=[functools.partial(_sample, dtype) for dtype in (dtypes.float32, dtypes.float16)],
+        samples=[functools.partial(_sample, dtypes.float32, 70), functools.partial(_sample, dtypes.float16, 72)],
         fusion=Fusion(Reads.ONCE_A_TILE, takes_epilogue=True, can_find_range=True),
         half_precision=HalfPrecision(factors=lambda node: node.inputs if node.attrs["half"] else ()),
         variants=lambda matmul, target: ranked_variants(problem_of(matmul), target),

@@ -94,7 +94,7 @@ class FragmentKernel(Kernel):
         self.layout = layout_of(task, task.result)
         self.textures: dict[int, TextureLayout] = {}
 
-    def body(self, wide: bool = False) -> FragmentBody:
+    def body(self, wide: bool = False, lanes: int = 4) -> FragmentBody:
         return FragmentBody(self, "v")
 
     def fetcher(self, layout: TextureLayout) -> str:
