@@ -20,6 +20,7 @@ import numpy as np
 _DECODED, _PREFILLED = 128, 512
 _STREAMS, _STREAM_PROMPT, _STREAM_TOKENS = 16, 128, 64
 _FIRST_PROMPT = 16
+_STARTS = 3  # of each contender with warm caches; the quickest counts
 _CHECKED_PROMPT, _CHECKED_TOKENS = 96, 4
 _CHECKED_TEXT = np.random.default_rng(2).integers(512, size=_CHECKED_PROMPT + _CHECKED_TOKENS).tolist()
 Result = dict[str, Any]
@@ -165,8 +166,8 @@ def measure_llama_cpp(path: Path, options: argparse.Namespace) -> Result:
     result["streams"] = max(
         row["speed_tg"] for _, row in run("llama-batched-bench", f"-fa on -c 4096 {sizes} --output-format jsonl")
     )
-    first = (run("llama-bench", f"-fa 1 -p {_FIRST_PROMPT} -n 0 -r 1 --no-warmup -o jsonl")[0][0] for _ in range(2))
-    return result | {"first token": min(first)}
+    first_token = f"-fa 1 -p {_FIRST_PROMPT} -n 0 -r 1 --no-warmup -o jsonl"
+    return result | {"first token": min(run("llama-bench", first_token)[0][0] for _ in range(_STARTS))}
 
 
 def _largest_error(found: list[list[dict[int, float]]], expected: np.ndarray) -> float:
@@ -236,7 +237,8 @@ def main() -> None:
                 environment = {"TENSORWEFT_DRIVER": driver, "TENSORWEFT_CACHE": cache}
                 result = results[driver] = _in_new_process(path, environment, options, expected[path] is not None)
                 result["first token, nothing cached"] = result["first token"]
-                result |= _in_new_process(path, environment)
+                starts = [_in_new_process(path, environment) for _ in range(_STARTS)]
+                result |= min(starts, key=lambda start: start["first token"])
             if found := result.pop("logprobs"):
                 result["largest error of a log-probability"] = _largest_error(found, expected[path])
         _report(path.stem, results)

@@ -19,6 +19,7 @@ from tensorweft.kernels.launch import Launch
 from tensorweft.kernels.samples import Inputs
 from tensorweft.kernels.task import Task
 from tensorweft.kernels.tile_shapes import Tile
+from tensorweft.kernels.vendor_defaults import defaults_vendor
 
 _WORTH_OWN_SHADER = 1 << 30
 
@@ -67,6 +68,7 @@ def launch_tiles(kernel: Kernel, template: str, flops: Dim, **parameters: Any) -
         ragged_depth=bool(short_k),
         unrolled=quirks.unrolls_long_loops(task.target),
         **subgroup_matrix.template_parameters(task.target),
+        two_fragment_sets=defaults_vendor(task.target) == "nvidia",  # on AMD, a second set spills
         type=maths.register_type(a.dtype),
         a_transposed=task.fastest_axis(a) == 1,
         b_transposed=task.fastest_axis(b) == 1,

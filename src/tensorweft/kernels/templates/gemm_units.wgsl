@@ -55,30 +55,31 @@ fn put_b(stage: u32, row: u32, column: u32, fetched: Fetched) { memory[{{b_start
     {% for j in range(columns) %}var sum{{i}}_{{j}} = Sums(); {% endfor %}
     # endfor
 
-    // While the units multiply one set of fragments, the next set comes from workgroup memory and the next tiles from
-    // memory. So the barriers stand before a tile's last turn, whose fragments are in registers by then.
+    // The barriers stand before a tile's last turn, whose fragments are in registers by then, so the units work on while
+    // the next tiles arrive. With `two_fragment_sets`, each turn's fragments are also loaded during the turn before.
     {{ share("a", tile.rows, tile.depth // lanes, "thread", threads, 1 if a_transposed else tile.depth, spreads=true) }}
     {{ share("b", tile.depth, tile.columns // lanes, "thread", threads, 1 if b_transposed else tile.columns, spreads=true) }}
     {{ fetch(tile, threads, lanes, "0u", "var") }}
     {{ stash(tile, threads, lanes, "0u") }}
     {{ fetch(tile, threads, lanes, "min(1u, %s - 1u)" % steps) }}
     workgroupBarrier();
-    {{ load_fragments(0, "var") }}
+    {{ load_fragments(0, "var") if two_fragment_sets }}
     for (var step = 0u; step < {{steps}}; step++) {
-        # for turn in range(1, turns + 1)
+        # for turn in range(turns)
         {
+            {{ load_fragments(turn, "let") if not two_fragment_sets }}
             # if loop.last
             workgroupBarrier();
             {{ stash(tile, threads, lanes, "0u") }}
             {{ fetch(tile, threads, lanes, "min(step + 2u, %s - 1u)" % steps) }}
             workgroupBarrier();
             # endif
-            {{ load_fragments(turn % turns, "let", "_later") }}
+            {{ load_fragments((turn + 1) % turns, "let", "_later") if two_fragment_sets }}
             # for i in range(rows)
             {% for j in range(columns) %}sum{{i}}_{{j}} = subgroupMatrixMultiplyAccumulate(a{{i}}, b{{j}}, sum{{i}}_{{j}}); {% endfor %}
-            a{{i}} = a{{i}}_later;
+            {{ "a%d = a%d_later;" % (i, i) if two_fragment_sets }}
             # endfor
-            {% for j in range(columns) %}b{{j}} = b{{j}}_later; {% endfor %}
+            {% for j in range(columns) if two_fragment_sets %}b{{j}} = b{{j}}_later; {% endfor %}
         }
         # endfor
     }
