@@ -253,3 +253,23 @@ def test_a_custom_kernels_own_arrays_are_bounds_checked():
         pytest.skip("Dawn's checks are off for the whole process")
     body = "var a = array<f32, 4>(); a[index * 100000007u] = x(index); return x(index) + 0.0 * a[index * 99999989u];"
     assert tw.custom_kernel(body, ["x"])(tw.ones(40)).tolist() == [1] * 40
+
+
+@pytest.mark.parametrize("most_flops", [100_000, 15_000_000])
+def test_a_long_run_of_many_launches_starts_before_all_are_encoded(monkeypatch, most_flops):
+    """The lower limit splits every product as well."""
+    weights = np.random.default_rng(0).standard_normal((64, 64), np.float32) / 8
+
+    def layers(xp, x):
+        for _ in range(40):
+            x = xp.tanh(x @ weights) + x / 2
+        return x
+
+    gpu, run, x = gpu_of(tw.default_device()), tw.jit(lambda x: layers(tw, x)), tw.asarray(weights)
+    np.asarray(run(x))
+    passes, record = [], gpu.raw.record
+    monkeypatch.setattr(gpu, "most_flops", most_flops)
+    monkeypatch.setattr(gpu.raw, "record", lambda work=(), copies=(): passes.append(len(work)) or record(work, copies))
+    np.testing.assert_allclose(np.asarray(run(x)), layers(np, weights.astype(float)), atol=1e-3)
+    assert sum(passes) >= 40
+    assert next(filter(None, passes)) <= 8

@@ -6,7 +6,7 @@ import functools
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorweft.compiler.plan import Plan
 from tensorweft.errors import OutOfMemoryError
@@ -21,6 +21,7 @@ from tensorweft.runtime.arrays import Array, Check, DeviceArray, Reading, checks
 from tensorweft.runtime.binding import BoundDispatches, PlanBinding
 from tensorweft.runtime.devices import counters
 
+Item = TypeVar("Item", Dispatch, pacing.Work)
 _MOST_UNREAD_CHECKS = 16
 # The device starts on the first few launches while the host encodes the rest.
 _FIRST_BATCH, _GROWTH, _LARGEST_BATCH = 8, 2, 128
@@ -28,7 +29,7 @@ _FEW_DISPATCHES = 3  # cost less to encode than to submit
 _BRIEF_SHARE = 1 / 1024  # of the most work in one submission; more is never held back
 
 
-def _batches(dispatches: list[Dispatch], scale: int = 1) -> list[list[Dispatch]]:
+def _batches(dispatches: list[Item], scale: int = 1) -> list[list[Item]]:
     batches, start, count = [], 0, scale * _FIRST_BATCH
     while len(dispatches) - start > count + count // 2:
         batches.append(dispatches[start : start + count])
@@ -103,11 +104,15 @@ class LoadedPlan:
     def _submit_paced(self, dispatches: list[Dispatch], sizes: Sizes) -> int:
         costs = self._costs(sizes)
         launches = list(map(pacing.Work, dispatches, costs[::2], costs[1::2]))
+        gpu, start, count = self._gpu, 0, 0
         try:
-            return pacing.submit_paced(self._gpu.raw, launches, self._gpu.most_flops, self.binding.set_first_group)
+            for batch in _batches(launches):
+                count += pacing.submit_paced(gpu.raw, batch, gpu.most_flops, self.binding.set_first_group, start)
+                start += len(batch)
         except BaseException:
             self.binding.forget_sizes()
             raise
+        return count
 
     @functools.cached_property
     def _costs(self) -> Callable[[Sizes], list[int]]:

@@ -23,12 +23,15 @@ def _parts(work: Work, most_flops: int) -> Iterator[tuple[int, Dispatch]]:
 
 
 def submit_paced(
-    raw: RawDevice, launches: Sequence[Work], most_flops: int, set_first_group: Callable[[int, int], None]
+    raw: RawDevice, launches: Sequence[Work], most_flops: int, set_first_group: Callable[[int, int], None], start: int
 ) -> int:
-    """Returns the number of dispatches. `set_first_group(launch, group)` takes effect in the queue's order."""
+    """Returns the number of dispatches. The `launches` are a plan's, from number `start` on.
+
+    `set_first_group(launch, group)` takes effect in the queue's order.
+    """
     batch: list[Dispatch] = []
     flops = count = 0
-    for at, work in enumerate(launches):
+    for at, work in enumerate(launches, start):
         if batch and flops + work.flops > most_flops:
             raw.submit(raw.record(batch))
             batch, flops = [], 0

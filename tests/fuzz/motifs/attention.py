@@ -73,10 +73,11 @@ def attend(g, q, k, v):
         scores = scores * scale
 
     zeroes_nans = g.chance(0.25)
-    if zeroes_nans and g.chance(0.3):
+    if is_spoiled := zeroes_nans and g.chance(0.3):
         scores = masks.spoil_some_scores(g, scores)
     axis = -2 if g.chance(0.05) else -1
-    weights = softmax(g, scores, axis) if g.chance(0.15) else g.Softmax(scores, axis=axis)
+    # ONNX does not say what ReduceMax makes of NaN: onnxruntime may pass over it, where NumPy and tensorweft keep it.
+    weights = softmax(g, scores, axis) if g.chance(0.15) and not is_spoiled else g.Softmax(scores, axis=axis)
     if zeroes_nans:
         weights = g.Where(g.IsNaN(weights), g.pick(0.0, 0.0, 0.0, 0.125), weights)
     return separate(join(g.cast(weights, v.dtype)) @ join(v))
