@@ -7,6 +7,7 @@ import json
 import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +19,6 @@ import numpy as np
 import onnx
 
 from benchmarks.timing import relative_l2, sample
-from tensorweft.generate.onnx_writer import Packed, decoder_model, is_projection
 
 _SIZES = (
     "num_hidden_layers",
@@ -34,6 +34,9 @@ Result = dict[str, Any]
 
 
 def random_model(name: str, context: int) -> onnx.ModelProto:
+    # Not at the top, since a contender's process may import another checkout.
+    from tensorweft.generate.onnx_writer import Packed, decoder_model, is_projection
+
     generator = np.random.default_rng(0)
 
     def weight(name: str, shape: tuple[int, ...]) -> np.ndarray | Packed:
@@ -123,6 +126,11 @@ def measure_tensorweft(file: Path, driver: str, options: argparse.Namespace) -> 
     return result
 
 
+def measure_baseline(file: Path, driver: str, options: argparse.Namespace) -> Result:
+    sys.path.insert(0, options.baseline)
+    return measure_tensorweft(file, driver, options)
+
+
 def measure_peer(file: Path, accuracy_level: str, options: argparse.Namespace) -> Result:
     """Graph capture needs fixed buffers: a cache and a mask of full length, which each step writes in place."""
     os.environ.update(ORT_DISABLE_TELEMETRY="1", ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1")
@@ -194,6 +202,10 @@ def _write_models(folder: Path, options: argparse.Namespace) -> Path:
     return folder / "level0.onnx"
 
 
+def _is_time(key: str) -> bool:
+    return key.startswith(("generate", "decode", "prefill"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=MODELS, default="1b")
@@ -205,21 +217,26 @@ def main() -> None:
     parser.add_argument(
         "--peer-levels", nargs="*", choices=["0", "4"], default=["0", "4"], help="4 rounds activations to int8"
     )
+    parser.add_argument("--baseline", help="the src folder of another checkout of tensorweft, to race beside this one")
+    parser.add_argument("--rounds", type=int, default=1, help="the contenders take turns, and their best times count")
     parser.add_argument("--output", type=Path, default=Path("build/llm.json"))
     options = parser.parse_args()
 
     contenders = {f"tensorweft {driver}": (measure_tensorweft, driver) for driver in options.drivers}
+    contenders |= {f"baseline {driver}": (measure_baseline, driver) for driver in options.drivers if options.baseline}
     contenders |= {f"ort level {level}": (measure_peer, level) for level in options.peer_levels}
     results: dict[str, Result] = {}
     expected: Result = {}
     options.output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         file = _write_models(Path(folder), options)
-        for name, (measure, variant) in contenders.items():
+        for name, (measure, variant) in [*contenders.items()] * options.rounds:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                result = results[name] = process.submit(measure, file, variant, options).result()
+                result = process.submit(measure, file, variant, options).result()
             for key in [key for key in result if key.startswith("logits")]:
                 result[key] = relative_l2(result[key], expected.setdefault(key, result[key]))
+            result |= {key: min(best, result[key]) for key, best in results.get(name, {}).items() if _is_time(key)}
+            results[name] = result
             print(name, json.dumps(result), flush=True)
             options.output.write_text(json.dumps({"unit": "ms", "results": results}, indent=2))
     print("Times are in ms. Logits are given as the relative L2 distance from the first contender's.")

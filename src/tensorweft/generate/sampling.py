@@ -40,6 +40,9 @@ class Choice(NamedTuple):
     alternatives: int | None = None  # how many are reported with the log-probabilities, if those are wanted
 
 
+_GREEDY = Choice()
+
+
 def needs_all_tokens(generation: Generation) -> bool:
     """Whether the host must have read its last token before the next one can be chosen."""
     return generation.settings.has_penalties or generation.settings.allowed_tokens is not None
@@ -192,12 +195,16 @@ class Sampler:
     def __init__(self, device: Device, token_dtype: DType) -> None:
         self._device, self._dtype = device, token_dtype
         self._functions: dict[Choice, Callable[..., list[Array]]] = {}
+        self._last_settings: list[Settings] = []
+        self._last_choice = _GREEDY
 
     def choose(self, step: Step) -> ChosenTokens:
         generations, vocabulary = step.choosing, step.logits.shape[1]
         all_settings = [generation.settings for generation in generations]
-        choice, results = _find_choice(all_settings, vocabulary), [step.likeliest]
-        if choice != Choice():
+        if all_settings != self._last_settings:  # a step mostly has the sequences of the one before
+            self._last_choice, self._last_settings = _find_choice(all_settings, vocabulary), all_settings
+        choice, results = self._last_choice, [step.likeliest]
+        if choice != _GREEDY:
             others = [
                 make(generations, vocabulary)
                 for make, is_needed in ((_masks, choice.masks), (_histories, choice.penalises))

@@ -21,7 +21,7 @@ from tensorweft.runtime.arrays import Array, Check, DeviceArray, Reading, checks
 from tensorweft.runtime.binding import BoundDispatches, PlanBinding
 from tensorweft.runtime.devices import counters
 
-Item = TypeVar("Item", Dispatch, pacing.Work)
+Item = TypeVar("Item")
 _MOST_UNREAD_CHECKS = 16
 # The device starts on the first few launches while the host encodes the rest.
 _FIRST_BATCH, _GROWTH, _LARGEST_BATCH = 8, 2, 128
