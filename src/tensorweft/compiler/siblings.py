@@ -101,9 +101,11 @@ class _Merger:
         if len(set(taken)) == len(siblings) and (merged := self.side_by_side(taken)):
             return taken, merged
         so_far = self._merged[siblings]
+        if so_far is None or so_far.dtype.kind != "f":
+            return None
         for op, neutral in _NEUTRAL_OPERANDS.items():
             operands = [_constant_operand(step, op) for step in steps]
-            if so_far is None or so_far.dtype.kind != "f" or not any(operands):
+            if not any(operands):
                 continue
             if joined := self._join_constants(tuple(x or build.number(neutral, so_far.dtype) for x in operands)):
                 further = tuple(

@@ -7,11 +7,8 @@ A template never sees a binding. It calls functions over its own coordinates, ma
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
-
-import jinja2
 
 from tensorweft.errors import UnsupportedError
 from tensorweft.graph import dtypes
@@ -24,6 +21,7 @@ from tensorweft.kernels import maths, quirks, subgroup_matrix
 from tensorweft.kernels.body import Body
 from tensorweft.kernels.indices import Index, broadcast_index, chain_indices
 from tensorweft.kernels.launch import STATUS_SLOT, Binding, Launch
+from tensorweft.kernels.rendering import render
 from tensorweft.kernels.resources import ShaderResources
 from tensorweft.kernels.task import Task
 
@@ -32,27 +30,6 @@ Coordinates = Mapping[str, Dim]
 Locate = Callable[..., Index]
 # An element's coordinates, held in range, and by their names the tests for whether they were.
 Lane = tuple[list[Dim], dict[str, str]]
-
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("tensorweft.kernels"),
-    undefined=jinja2.StrictUndefined,
-    line_statement_prefix="#",
-    auto_reload=False,
-)
-_templates.globals["gcd"] = math.gcd
-
-
-def load_templates(keep_going: Callable[[], bool]) -> None:
-    """Do now what the first kernel of each common family would have to wait for."""
-    for name in ("entry", "map", "gemm_frame", "gemm", "reduce", "rows", "attention"):
-        if keep_going():
-            _templates.get_template(f"{name}.wgsl")
-
-
-@functools.lru_cache(maxsize=512)
-def _render(template: str, **parameters: Any) -> str:
-    lines = _templates.get_template(f"{template}.wgsl").render(parameters).splitlines()
-    return "\n".join(line for line in lines if line.strip() and not line.lstrip().startswith("//"))
 
 
 def _broadcast_place(locate: Locate, shape: Shape, *coordinates: Dim) -> Index:
@@ -129,22 +106,28 @@ class Kernel(ShaderResources):
         clamped: Collection[str] = (),
         filled: Collection[str] = (),
     ) -> None:
-        """Like `reader`, but gives 16 bytes of factors for the matrix units, as a vec4<u32>. `wide` counts in those."""
-        half, parameters = subgroup_matrix.rounds_factors(self.task.target), list(coordinates)
+        """Like `reader`, but `wide` counts in 16 bytes of factors for the matrix units.
+
+        The result is a `Fetched`, which `units_frame.wgsl` declares: four words, and whether they are not padding.
+        """
+        half = subgroup_matrix.rounds_factors(self.task.target)
         if half and self.task.divides(8, coordinates[wide]):
             body, lanes = self._lanes(coordinates, wide, {*clamped, *filled}, count=8)
             values = _read_lanes(body, lanes, node, locate, filled, 0)
             pairs = list(map(body.as_word, values[::2], values[1::2]))
-            common = pairs[0].conditions if len({pair.conditions for pair in pairs}) == 1 else ()
-            words = ", ".join(pair.word if common else pair.masked_word for pair in pairs)
-            result = f"return Fetched(vec4({words}), {' & '.join(common) or 'true'});"
-            self.define(name, parameters, [*body.lines, result], "Fetched")
-            return
-        self.reader(f"{name}_four", node, coordinates, locate, wide, {*clamped, *[wide] * half}, filled, half=half)
-        places = [f"2u * {wide}", f"2u * {wide} + 1u"] if half else [wide]
-        calls = [f"{name}_four({', '.join(at if axis == wide else axis for axis in coordinates)})" for at in places]
-        words = ", ".join(f"bitcast<vec{4 // len(calls)}<u32>>({call})" for call in calls)
-        self.define(name, parameters, [f"return Fetched(vec4({words}), true);"], "Fetched")
+            shared_tests = pairs[0].conditions if len({pair.conditions for pair in pairs}) == 1 else ()
+            words = [pair.word if shared_tests else pair.masked_word for pair in pairs]
+            lines, is_inside = body.lines, " & ".join(shared_tests) or "true"
+        else:
+            # Eight float16 values take two reads of four, and the second may lie past the end.
+            places = [f"2u * {wide}", f"2u * {wide} + 1u"] if half else [wide]
+            clamped = {*clamped, wide} if half else clamped
+            self.reader(f"{name}_four", node, coordinates, locate, wide, clamped, filled, half=half)
+            arguments = [", ".join(at if axis == wide else axis for axis in coordinates) for at in places]
+            words = [f"bitcast<vec{4 // len(places)}<u32>>({name}_four({each}))" for each in arguments]
+            lines, is_inside = [], "true"
+        result = f"return Fetched(vec4({', '.join(words)}), {is_inside});"
+        self.define(name, list(coordinates), [*lines, result], "Fetched")
 
     def formula(
         self,
@@ -258,7 +241,7 @@ class Kernel(ShaderResources):
     def launch(self, template: str, workgroups: Dim, name: str = "", flops: Dim = 0, **parameters: Any) -> Launch:
         """Finish the shader. Parameters must be hashable; a template also gets `group_count` and `subgroups`."""
         target = self.task.target
-        main = _render(template, group_count=self.size(workgroups), subgroups=target.subgroups, **parameters)
+        main = render(template, group_count=self.size(workgroups), subgroups=target.subgroups, **parameters)
         if target.slow_shader_compiler:
             main = quirks.keep_barriers(quirks.hide_loop_starts(main))
         library = self._link_library("\n".join([*self._functions, main]))

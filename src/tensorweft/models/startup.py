@@ -36,7 +36,7 @@ def load_while_device_opens(read: Callable[[], Model], device: object = None) ->
         model.load()
         if not opening.done() and not (model.digest and module_cache.has_modules_for(model.digest)):
             from tensorweft.compiler import pipeline  # noqa: F401
-            from tensorweft.kernels.builder import load_templates
+            from tensorweft.kernels.rendering import load_templates
 
             load_templates(lambda: not opening.done())
         return model, opening.result()
