@@ -171,8 +171,15 @@ def test_only_heavy_eager_attention_gets_a_shader_for_its_length():
         graph = Graph(inputs, [composites.attention(*inputs, 0.125)])
         return compile_graph(graph, TARGETS["nvidia"], Options(bake_sizes=False), {}).launches[0].source
 
-    assert shader(400) == shader(396)
+    assert shader(500) == shader(496)
     assert shader(4096) != shader(4092)
+
+
+def blocks_to_try(*arrays):
+    """The default, and each that keeps its sums in fragments."""
+    example = composites.attention(*(parameter(x.shape, x.dtype) for x in arrays), 1.0)
+    default, *others = rank_blocks(example, target())
+    return [default, *(block for block in others if isinstance(block, RowBlock))]
 
 
 @pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
@@ -191,8 +198,7 @@ def test_long_float16_attention_follows_scores_that_jump_or_are_not_finite(fill)
         return composites.attention(q, k, v, 0.2, lambda scores: apply("add", scores, bias))
 
     [want] = evaluate([make(*map(constant, (q, k, v, bias)))])
-    blocks = rank_blocks(make(*(parameter(x.shape, x.dtype) for x in (q, k, v, bias))), target())
-    for block in [blocks[0], *(block for block in blocks[1:] if isinstance(block, RowBlock))]:
+    for block in blocks_to_try(q, k, v):
         np.testing.assert_allclose(
             on_device(make, q, k, v, bias, attention=block), want, 3e-3, 3e-3, err_msg=str(block)
         )
@@ -202,13 +208,6 @@ def attention_in_float64(q, k, v, visible):
     scores = np.where(visible, q.astype(np.float64) @ k.astype(np.float64).mT * q.shape[-1] ** -0.5, -np.inf)
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True, initial=-1e300))
     return weights @ v / np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
-
-
-def blocks_to_try(*arrays):
-    """The default, and each that keeps its sums in fragments."""
-    example = composites.attention(*(parameter(x.shape, x.dtype) for x in arrays), 1.0)
-    default, *others = rank_blocks(example, target())
-    return [default, *(block for block in others if isinstance(block, RowBlock))]
 
 
 @pytest.mark.parametrize(("keys", "steepness"), [(96, 30), (150, 30), (150, -30), (97, 3000)])

@@ -1,5 +1,6 @@
 """Compiled modules survive JSON, and the disk cache spares a second session all tracing and planning."""
 
+import base64
 import json
 import os
 import subprocess
@@ -126,8 +127,8 @@ def test_the_files_hold_no_weights(folder):
     compilations(model(DENSE, **WEIGHTS), 5, precision="float16")
     [file] = folder.iterdir()
     constants = json.loads(file.read_bytes().splitlines()[2])["constants"]
-    single_numbers = [row for row in constants if row[0] == "table" and row[2] == []]
-    assert {row[0] for row in constants if row not in single_numbers} == {"place", "transform"}
+    neutral_bias = ["table", "float32", [], base64.b64encode(np.float32(-0.0).tobytes()).decode()]
+    assert {row[0] for row in constants if row != neutral_bias} == {"place", "transform"}
 
 
 @pytest.mark.parametrize("damage", ["empty", "cut", "one byte", "folder", "other model"])

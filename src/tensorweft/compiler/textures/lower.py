@@ -124,7 +124,7 @@ _FINAL: dict[str, Callable[[TextureLowering, Node], Node | None]] = {
     "concat": lambda lowering, node: _joined(node.inputs, node.attrs["axis"]),
     "conv": _conv,
     "fft": lambda lowering, node: lowering.expanded(lower_fft(lowering, node), node),
-    "matmul": lambda lowering, node: lowering.matrix_product(node.inputs[0], node.inputs[1]),
+    "matmul": lambda lowering, node: lowering.matrix_product(*node.inputs),
     "pool": LOWERINGS["pool"],
     "reduce": LOWERINGS["reduce"],
 }

@@ -31,7 +31,7 @@ from tensorweft.kernels.variants import rounded_size
 MOST_KEYS_IN_SOFTWARE = 1 << 13  # those drivers end loops silently after 65,535 turns
 _LONGEST_UNROLLED = 192  # of a key and a value together; longer code runs slower
 _WORTH_OWN_SHADER = 1 << 30  # flops
-_MODEST_SCALE = 1 << 20
+_MODEST_SCALE = 1 << 20  # a positive scale within this factor of 1 is folded into the exponential, and cannot overflow
 
 
 def _example(node: Node, options: Options) -> Node:

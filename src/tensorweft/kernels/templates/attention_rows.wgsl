@@ -62,7 +62,8 @@ fn pack(low: vec4<f32>, high: vec4<f32>) -> vec4<u32> {
     # endcall
 # endmacro
 
-// The fragments of queries and scores take turns by rows. With the wider stride, their stores meet no bank twice.
+// Fragment `i` of the queries and of the scores holds every `down`-th row, from row `i` on. With that wider stride,
+// storing the scores has no bank conflicts.
 # macro multiply_keys()
     # for column in range(0, 4 * depth, unit.k)
     # for key in range(0, keys, unit.n)
