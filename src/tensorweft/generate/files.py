@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorweft.errors import MissingFileError, ModelError
-from tensorweft.generate.checkpoints.config import Config
-from tensorweft.generate.checkpoints.safetensors_folder import CHECKPOINT, text_config
+from tensorweft.generate.checkpoints.config import CHECKPOINT, Config, text_config
 from tensorweft.generate.families import find_family
 from tensorweft.runtime import hub
 from tensorweft.runtime.model_files import refuse_pointer

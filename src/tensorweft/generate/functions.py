@@ -13,6 +13,7 @@ from tensorweft.runtime.arrays import Array
 from tensorweft.runtime.devices import Device
 from tensorweft.runtime.function import JitFunction
 from tensorweft.runtime.module_cache import open_module_cache
+from tensorweft.runtime.steps import PLAIN_RUN, RunContext
 from tensorweft.runtime.tracing import Axes
 from tensorweft.tensor.core import Tensor, node_of
 
@@ -38,5 +39,5 @@ class CompiledFunction:
     def preload(self) -> None:
         self._compiled.preload()
 
-    def __call__(self, *arrays: Array) -> list[Array]:
-        return self._compiled(arrays).arrays
+    def __call__(self, *arrays: Array, context: RunContext = PLAIN_RUN) -> list[Array]:
+        return self._compiled(arrays, context=context).arrays

@@ -7,7 +7,6 @@ import importlib.util
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -26,10 +25,8 @@ from tensorweft.generate.text.settings import TextSettings, read_text_settings
 from tensorweft.models.startup import opening_device
 from tensorweft.runtime.boundary import reports_bugs
 from tensorweft.runtime.devices import Device
-from tensorweft.runtime.weights import ReadAhead
 
 _SMALLEST_DEFAULT_CACHE = 1 << 15  # tokens
-_ARRAYS_WHILE_OPENING = 48  # of weights, laid out while the device opens; each has up to 16 MB
 
 
 class _Wishes(NamedTuple):
@@ -186,10 +183,8 @@ def _start_decoder(
 ) -> Decoder:
     network, loader = _build_network(checkpoint, wishes.precision)
     context = min(int(loader.config.number("max_position_embeddings")), 2**31 - 1)
-    with closing(ReadAhead(loader.weights.constants, _ARRAYS_WHILE_OPENING)) as started:
-        model = PagedModel(network, loader, device.result())
-        model.preload_prefill()
-        model.upload(started, wishes.progress)
+    model = PagedModel(network, loader, device.result())
+    model.upload(wishes.progress)
     capacity = wishes.cache_tokens or max(context, _SMALLEST_DEFAULT_CACHE)
     engine = PagedEngine(model, capacity, grows=wishes.cache_tokens is None)
     return decoder_on(engine, min(context, capacity), make_session)

@@ -20,6 +20,7 @@ from tensorweft.models.values import Value
 from tensorweft.onnx.descriptions import ValueInfo
 from tensorweft.onnx.session import InferenceSession, device_runner_of
 from tensorweft.runtime.arrays import Array
+from tensorweft.runtime.steps import DEFERRED_RUN
 from tensorweft.tensor.core import Tensor
 
 _LOGITS, _LIKELIEST = "logits", "\0likeliest"
@@ -65,7 +66,8 @@ class _Stepper:
         """Returns the logits and the likeliest token. `feeds` has the inputs that are not carried."""
         for name, feed in feeds.items():
             self._arrays[self._places[name]] = feed
-        logits, likeliest, *carried = self._function(self._arrays + self._runner.draw_random_state()).arrays
+        inputs = self._arrays + self._runner.draw_random_state()
+        logits, likeliest, *carried = self._function(inputs, context=DEFERRED_RUN).arrays
         for at, array in zip(self._carried_places, carried, strict=True):
             self._arrays[at] = array
         self.held += 1

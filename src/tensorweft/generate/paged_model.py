@@ -13,6 +13,7 @@ from tensorweft import ops
 from tensorweft.generate.blocks.batch import Batch
 from tensorweft.generate.blocks.loader import Loader
 from tensorweft.generate.blocks.network import Network
+from tensorweft.generate.checkpoints import device_packing
 from tensorweft.generate.engine import find_likeliest
 from tensorweft.generate.functions import CompiledFunction
 from tensorweft.gpu.device import Gpu
@@ -22,6 +23,7 @@ from tensorweft.graph.paging import LONGEST_SPAN, PAGE
 from tensorweft.runtime import in_place, weights
 from tensorweft.runtime.arrays import Array
 from tensorweft.runtime.devices import Device, gpu_of
+from tensorweft.runtime.steps import DEFERRED_RUN
 from tensorweft.runtime.tracing import Axes
 from tensorweft.tensor.core import Tensor
 
@@ -125,12 +127,7 @@ class PagedModel:
         self._prefill = compiled(_prefill, tokens, ("sequences", "pages"), last, ("spans", None), ("wanted",), *caches)
         self._predict = compiled(_predict, ("rows", None))
 
-    def preload_prefill(self) -> None:
-        """The shaders of the first token then compile while the weights upload."""
-        self._prefill.preload()
-        self._predict.preload()
-
-    def upload(self, started: weights.ReadAhead, progress: Callable[[int, int], object] | None) -> None:
+    def upload(self, progress: Callable[[int, int], object] | None) -> None:
         """Afterwards the model's files are not read again. `progress` gets the bytes that are done, and all."""
         done = 0
 
@@ -140,11 +137,16 @@ class PagedModel:
             if progress:
                 progress(done, self._weight_bytes)
 
-        if type(self._gpu) is Gpu:
-            self._uploaded = weights.on_device(self._gpu, self._weights.constants, count, started)
-        else:
-            for constant in self._weights.constants:
+        gpu, constants = self._gpu, self._weights.constants
+        if type(gpu) is not Gpu:
+            for constant in constants:
                 count(constant.keep().nbytes)
+            return
+        device_packing.start_shader(gpu, constants)
+        for function in (self._prefill, self._predict):  # the first token's shaders compile while the weights upload
+            function.preload()
+        self._uploaded = device_packing.upload(gpu, constants, count)
+        self._uploaded = weights.on_device(gpu, constants, count)  # which adds the others
 
     def resize_cache(self, pages: int) -> None:
         """One layer at a time, so that the whole cache is never there twice."""
@@ -154,7 +156,7 @@ class PagedModel:
     def decode(self, chunks: Sequence[Chunk], last_tokens: Array | None) -> list[Array]:
         """The logits and the likeliest token after each of `chunks`, which have one token each."""
         inputs = _describe_tokens(chunks), _page_tables(chunks), _NO_TOKENS if last_tokens is None else last_tokens
-        logits, likeliest, *self._caches[:] = self._decode(*inputs, *self._caches)
+        logits, likeliest, *self._caches[:] = self._decode(*inputs, *self._caches, context=DEFERRED_RUN)
         return [logits, likeliest]
 
     def prefill(self, chunks: Sequence[Chunk], last_tokens: Array | None, wanted: Sequence[int]) -> list[Array]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from tensorweft.errors import DeviceError, UnsupportedError
@@ -20,8 +20,10 @@ from tensorweft.gpu.transfer import Transfers
 from tensorweft.gpu.vendors import expected_hardware
 from tensorweft.graph.dtypes import HostArray
 
+Item = TypeVar("Item")
 MAX_WORKGROUPS = 65535
 _SHARED_BUFFER_BYTES = 16 << 20  # the host holds as much while it fills one
+_DEVICE_FILLED_BUFFER_BYTES = 256 << 20
 _WEBGPU_LIMITS = {
     "max-storage-buffer-binding-size": 128 << 20,
     "max-buffer-size": 256 << 20,
@@ -38,6 +40,19 @@ _MATRIX_FEATURES = {"chromium-experimental-subgroup-matrix", "subgroup-size-cont
 _SHADER_FEATURES = {"shader-f16", *FLOAT64_FEATURES, *SUBGROUP_FEATURES, *_MATRIX_FEATURES}
 # Of one submission: under a second's work for a slow device of each kind.
 _MOST_FLOPS = {"discrete": 1 << 40, "integrated": 1 << 35, "software": 1 << 30}
+
+
+def _group_neighbours(items: Iterable[Item], size_of: Callable[[Item], int], most_bytes: int) -> Iterator[list[Item]]:
+    """An item that is larger than `most_bytes` is a group of its own."""
+    group: list[Item] = []
+    room = most_bytes
+    for item in items:
+        if group and aligned(size_of(item)) > room:
+            yield group
+            group, room = [], most_bytes
+        group.append(item)
+        room -= aligned(size_of(item))
+    yield group
 
 
 class BufferHolder(Protocol):
@@ -140,15 +155,16 @@ class Gpu:
 
     def store_constants(self, arrays: Iterable[HostArray]) -> Iterator[Storage]:
         """Neighbours share a buffer: each submission costs the driver time for every distinct buffer in it."""
-        group: list[HostArray] = []
-        room = most = min(_SHARED_BUFFER_BYTES, self.target.binding_bytes)
-        for array in arrays:
-            if aligned(array.nbytes) > room:
-                yield from self._store_together(group)
-                group, room = [], most
-            group.append(array)
-            room -= aligned(array.nbytes)
-        yield from self._store_together(group)
+        most = min(_SHARED_BUFFER_BYTES, self.target.binding_bytes)
+        for group in _group_neighbours(arrays, lambda array: array.nbytes, most):
+            for storage, array in zip(self._allocate_together([x.nbytes for x in group]), group, strict=True):
+                self.transfers.upload(storage, array)
+                yield storage
+
+    def allocate_constants(self, sizes: Iterable[int]) -> list[Storage]:
+        """For constants that the device fills. They share buffers too, and larger ones."""
+        groups = _group_neighbours(sizes, int, min(_DEVICE_FILLED_BUFFER_BYTES, self.target.binding_bytes))
+        return [storage for group in groups for storage in self._allocate_together(group)]
 
     def store_parts(self, size: int, parts: Iterable[HostArray]) -> Storage:
         """A constant of `size` bytes, from contiguous arrays of whole words that follow one another."""
@@ -162,15 +178,12 @@ class Gpu:
                 data, done = data[count:], done + count
         return storage
 
-    def _store_together(self, arrays: Sequence[HostArray]) -> list[Storage]:
-        if len(arrays) < 2:
-            return [self.store(array, reusable=False) for array in arrays]
-        starts = [0, *itertools.accumulate(aligned(array.nbytes) for array in arrays)]
+    def _allocate_together(self, sizes: Sequence[int]) -> list[Storage]:
+        if len(sizes) < 2:
+            return self.pool.allocate_each(sizes, reusable=False)
+        starts = [0, *itertools.accumulate(map(aligned, sizes))]
         whole = self.pool.allocate(starts[-1], reusable=False)
-        storages: list[Storage] = [BufferSlice(whole, start, end - start) for start, end in itertools.pairwise(starts)]
-        for storage, array in zip(storages, arrays, strict=True):
-            self.transfers.upload(storage, array)
-        return storages
+        return [BufferSlice(whole, start, end - start) for start, end in itertools.pairwise(starts)]
 
     def time(self, groups: Sequence[Sequence[Dispatch]]) -> list[float]:
         """Run each group of dispatches and return the seconds that the device spent on it.

@@ -203,7 +203,7 @@ class RawDevice:
 
     def await_map(self, buffer: Buffer, mode: int, size: int) -> HostArray:
         """The mapped bytes, valid until `unmap`. Polls in Python, so that Ctrl-C gets through."""
-        if self.may_be_destroyed:
+        if self._deferred or self.may_be_destroyed:
             self.submit()
         started = time.perf_counter()
         while buffer.serial not in self._mapped:

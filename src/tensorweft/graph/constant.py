@@ -79,10 +79,6 @@ def deferred_constant(shape: tuple[int, ...], dtype: DType, load: Callable[[], H
     return Node("const", (), {}, shape, dtype, Constant(load))
 
 
-def constant_in_parts(shape: tuple[int, ...], dtype: DType, parts: Sequence[Callable[[], HostArray]]) -> Node:
-    return Node("const", (), {}, shape, dtype, ConstantInParts(shape, dtype, parts))
-
-
 def scalar(value: Any, dtype: DType) -> Node:
     return Node("const", (), {}, (), dtype, Constant(np.array(value, dtype)))
 

@@ -18,12 +18,11 @@ from tensorweft.runtime.interpreter import Call, FunctionRunner, TraceRunner
 from tensorweft.runtime.module_cache import ModuleCache
 from tensorweft.runtime.partition import build_trace
 from tensorweft.runtime.plan_cache import Compilation
-from tensorweft.runtime.steps import Outcome, RunContext
+from tensorweft.runtime.steps import PLAIN_RUN, Outcome, RunContext
 from tensorweft.runtime.tracing import Axes, tracing
 
 # Maps input nodes to output nodes, and to anything else that the caller wants back as `Trace.returns`.
 Build: TypeAlias = Callable[[list[Node]], tuple[Sequence[Node], Any]]
-_PLAIN_RUN = RunContext()
 
 
 def record_trace(build: Build, call: Call, axes: Sequence[Axes] | None, compilation: Compilation) -> TraceRunner:
@@ -77,7 +76,7 @@ class JitFunction:
             for launch in plan.launches:
                 self._gpu.pipelines.start(launch.shader)
 
-    def __call__(self, inputs: Sequence[Array], fetch: bool = False, context: RunContext = _PLAIN_RUN) -> Outcome:
+    def __call__(self, inputs: Sequence[Array], fetch: bool = False, context: RunContext = PLAIN_RUN) -> Outcome:
         """With `fetch` the results are host arrays of the caller's own; otherwise they stay on the device."""
         if forks.driver_is_inherited and self._gpu:
             forks.check_process()

@@ -97,14 +97,15 @@ class TraceRunner:
         """None if the data took a turn that this trace did not. The caller has tested `accepts`."""
         final = self._final
         if final and len(self.trace.steps) == 1:
-            return self._plans[final].run(list(map(inputs.__getitem__, final.inputs)), input_sizes, fetch, context.tune)
+            arguments = list(map(inputs.__getitem__, final.inputs))
+            return self._plans[final].run(arguments, input_sizes, fetch, context.tune, context.deferred)
         values, sizes = dict(enumerate(inputs)), dict(input_sizes)
         for step in self.trace.steps:
             if together := self._joint_reads.get(step):
                 values.update(zip(together, to_host([values[number] for number in together]), strict=True))
             arguments = list(map(values.__getitem__, step.inputs))
             if step is final:
-                return self._plans[final].run(arguments, sizes, fetch, context.tune)
+                return self._plans[final].run(arguments, sizes, fetch, context.tune, context.deferred)
             if isinstance(step, RunKernels):
                 values.update(
                     zip(step.outputs, self._plans[step].run(arguments, sizes, False, context.tune), strict=True)

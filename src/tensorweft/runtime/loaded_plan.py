@@ -56,9 +56,10 @@ class LoadedPlan:
         with gpu.raw.lock:
             self.binding = PlanBinding(gpu, plan, pipelines, self._constants)
 
-    def run(self, inputs: Sequence[Array], sizes: Sizes, fetch: bool) -> list[Array]:
+    def run(self, inputs: Sequence[Array], sizes: Sizes, fetch: bool, deferred: bool = False) -> list[Array]:
+        """A `deferred` run waits for the next submission, unless it is too long for one."""
         with self._gpu.raw.lock:
-            outputs, reading = self._start(inputs, sizes, fetch)
+            outputs, reading = self._start(inputs, sizes, fetch, deferred)
         if reading is None:
             return list(outputs)
         with profiling.span("download", "outputs", reading.nbytes):
@@ -67,11 +68,13 @@ class LoadedPlan:
             output.checks = ()
         return list(fetched if fetch else outputs)
 
-    def _start(self, inputs: Sequence[Array], sizes: Sizes, fetch: bool) -> tuple[list[DeviceArray], Reading | None]:
+    def _start(
+        self, inputs: Sequence[Array], sizes: Sizes, fetch: bool, deferred: bool
+    ) -> tuple[list[DeviceArray], Reading | None]:
         """Queue a run. Only what stays on the device outlives this call, so every thread finds the same buffers."""
         gpu = self._gpu
         storages, bound = self._bind(inputs, sizes)
-        self._submit(bound, sizes, fetch)
+        self._submit(bound, sizes, fetch, deferred)
         # From here on the device is at work.
         checks = checks_of([*inputs, *self._inherited])
         if status := storages[-1]:
@@ -84,7 +87,7 @@ class LoadedPlan:
         if fetch or self._raises_at_once or len(checks) > _MOST_UNREAD_CHECKS:
             reading = Reading(gpu, outputs if fetch else [], checks)
         # Commands serve once, but what has come up twice will come up again.
-        if bound.uses > 1 and len(bound.dispatches) > _FEW_DISPATCHES and not bound.recorded:
+        if bound.uses > 1 and len(bound.dispatches) > _FEW_DISPATCHES and not (bound.recorded or deferred):
             self._record_ahead(bound, storages)
         return [] if fetch else outputs, reading
 
@@ -118,15 +121,17 @@ class LoadedPlan:
     def _costs(self) -> Callable[[Sizes], list[int]]:
         return evaluator([cost for launch in self.plan.launches for cost in (launch.flops, launch.workgroups)])
 
-    def _submit(self, bound: BoundDispatches, sizes: Sizes, more_follows: bool) -> None:
+    def _submit(self, bound: BoundDispatches, sizes: Sizes, fetch: bool, deferred: bool) -> None:
         gpu, dispatches = self._gpu, bound.dispatches
         counters.dispatches += len(dispatches)
         if recording := profiling.active():
             self._profile(recording, dispatches, sizes)
         elif self.binding.flops > gpu.most_flops:
             counters.dispatches += self._submit_paced(dispatches, sizes) - len(dispatches)
+        elif deferred:
+            gpu.raw.enqueue(dispatches, more_follows=True)
         elif len(dispatches) <= _FEW_DISPATCHES and self.binding.flops <= gpu.most_flops * _BRIEF_SHARE:
-            gpu.raw.enqueue(dispatches, more_follows)
+            gpu.raw.enqueue(dispatches, more_follows=fetch)
         else:
             prerecorded, bound.recorded = bound.recorded, None
             for commands in gpu.prerecorded.take(prerecorded) or map(gpu.raw.record, _batches(dispatches)):

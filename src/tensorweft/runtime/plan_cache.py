@@ -100,7 +100,9 @@ class PlanCache:
             raise UnsupportedError("this module has no plan for these sizes, and no graph to compile one from")
         return self._step.graph
 
-    def run(self, inputs: Sequence[Array], sizes: Sizes, fetch: bool = False, tune: bool = False) -> list[Array]:
+    def run(
+        self, inputs: Sequence[Array], sizes: Sizes, fetch: bool = False, tune: bool = False, deferred: bool = False
+    ) -> list[Array]:
         """With `fetch` the results are host arrays of the caller's own; otherwise they stay on the device."""
         if self._gpu is None:
             given = dict(zip(self.graph.inputs, to_host(inputs), strict=True))
@@ -115,7 +117,7 @@ class PlanCache:
             entry = self._tune(entry, sizes, in_background=False)
         loaded = entry.loaded or self._load(entry)
         started = time.perf_counter()
-        results = loaded.run(inputs, sizes, fetch)
+        results = loaded.run(inputs, sizes, fetch, deferred)
         ended = time.perf_counter()
         # Threads that wait together count the time once.
         seconds, self._last_end = ended - max(started, self._last_end), ended

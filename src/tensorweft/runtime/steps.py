@@ -30,6 +30,11 @@ class RunContext(NamedTuple):
     iterations: IterationCounter | None = None  # of the outermost loop that is running
     # Decides the outcomes of host steps while a trace is recorded without data, as the web export does.
     decide_outcome: Callable[..., StepResult] | None = None
+    # For a caller that runs ahead of the device and will ask for a result next: the run joins that submission.
+    deferred: bool = False
+
+
+PLAIN_RUN, DEFERRED_RUN = RunContext(), RunContext(deferred=True)
 
 
 class Outcome(NamedTuple):
@@ -116,7 +121,7 @@ class _LoopRunner:
         captured, state, structure = inputs[:split], inputs[split:], 0
         state_varying, row_varying = self._varying[split:], self._varying[:0]
         iterations = context.iterations or IterationCounter()
-        context = context._replace(iterations=iterations)
+        context = context._replace(iterations=iterations, deferred=False)
         emitted: list[list[Array]] = []
         while continues and len(emitted) < trip_count:
             iterations.count()

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorweft.errors import ModelError, UnsupportedError
 
+CHECKPOINT = "model*.safetensors"  # the files that a `config.json` describes
 _LARGEST_SIZE = 2**31 - 1
 _LARGEST_NUMBER = 3e38  # of float32
 
@@ -81,3 +82,19 @@ class Config:
 
     def _show(self, key: str) -> str:
         return reprlib.repr(self.values.get(key))
+
+
+def text_config(config: Config) -> Config:
+    """The settings of the language model. Refuses quantised checkpoints, but for gpt-oss's own format."""
+    for key in ("quantization_config", "quantization", "compression_config"):
+        if key in config and config.section(key).values.get("quant_method") != "mxfp4":
+            method = config.section(key).values.get("quant_method") or (
+                "mlx" if "group_size" in config.section(key) else key
+            )
+            raise UnsupportedError(
+                f"{config.place}: checkpoints quantised with {method!r} ({key!r}) are not supported; "
+                "load a GGUF file, or the unquantised checkpoint with bits=4 or bits=8"
+            )
+    if config.values.get("model_type") == "gemma3":
+        return config.section("text_config").with_defaults({"model_type": "gemma3_text"})
+    return config

@@ -14,7 +14,7 @@ from tensorweft.generate.checkpoints.config import Config
 from tensorweft.generate.checkpoints.ggml_blocks import SPLITTERS
 from tensorweft.generate.checkpoints.gguf_file import GgufFile, GgufTensor
 from tensorweft.generate.checkpoints.interface import Checkpoint, Projection
-from tensorweft.generate.checkpoints.packing import StoredMatrix
+from tensorweft.generate.checkpoints.packing import GgufBlocks, StoredMatrix
 from tensorweft.graph.dtypes import HostArray
 
 # By architecture. Mistral and Mixtral are stored as llama.
@@ -190,5 +190,7 @@ def _dequantize(tensor: GgufTensor) -> HostArray:
 
 
 def _as_matrix(tensor: GgufTensor, outputs: int, inputs: int) -> StoredMatrix:
-    split = SPLITTERS[tensor.kind.name]
-    return StoredMatrix(tensor.kind.name, outputs, inputs, lambda start, stop: split(tensor.read_blocks(start, stop)))
+    name, (weights, size) = tensor.kind.name, gguf.GGML_QUANT_SIZES[tensor.kind]
+    split = SPLITTERS[name]
+    blocks = GgufBlocks(tensor.kind.value, weights, size, tensor.read_blocks) if weights > 1 else None
+    return StoredMatrix(name, outputs, inputs, lambda start, stop: split(tensor.read_blocks(start, stop)), blocks)

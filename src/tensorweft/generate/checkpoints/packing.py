@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorweft.graph import dtypes
-from tensorweft.graph.constant import constant_in_parts
+from tensorweft.graph.constant import ConstantInParts
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.node import Node
 from tensorweft.graph.panels import PANEL, count_panels, find_sections
 from tensorweft.graph.weight_formats import FORMATS, GROUP
 
+Rows = TypeVar("Rows")
 _PART_WORDS = 1 << 22  # are laid out by one thread, and uploaded together
 _CHUNK_WORDS = 1 << 21  # go through each of NumPy's steps together; with fewer, the threads wait for Python's lock
 
@@ -31,14 +32,29 @@ class Groups(NamedTuple):
     block_words: HostArray | None = None  # [1, rows, blocks] of 32 bits
 
 
+class GgufBlocks(NamedTuple):
+    """A quantised matrix as a GGUF file has it."""
+
+    ggml_type: int
+    weights: int  # in a block
+    size: int  # of a block, in bytes
+    read: Callable[[int, int], HostArray]  # the bytes of the rows from a start to a stop
+
+
 class StoredMatrix(NamedTuple):
     form: str  # one of `FORMATS`
     outputs: int
     inputs: int
     read: Callable[[int, int], Groups]  # the rows from a start to a stop; any thread may call it
+    blocks: GgufBlocks | None = None
 
     def rows(self, first: int, count: int) -> StoredMatrix:
-        return self._replace(outputs=count, read=lambda start, stop: self.read(first + start, first + stop))
+        blocks = self.blocks and self.blocks._replace(read=_from_row(first, self.blocks.read))
+        return self._replace(outputs=count, read=_from_row(first, self.read), blocks=blocks)
+
+
+def _from_row(first: int, read: Callable[[int, int], Rows]) -> Callable[[int, int], Rows]:
+    return lambda start, stop: read(first + start, first + stop)
 
 
 def float_groups(rows: HostArray) -> Groups:
@@ -65,14 +81,25 @@ def _in_groups(rows: HostArray) -> HostArray:
     return np.ascontiguousarray(np.pad(rows, [(0, 0), (0, spare)]) if spare else rows).reshape(len(rows), -1, GROUP)
 
 
+class PackedMatrices(ConstantInParts):
+    """Matrices of one format and width, one after another. If `gated`, each two take turns by panels."""
+
+    __slots__ = ("interleaved", "matrices")
+
+    def __init__(self, matrices: Sequence[StoredMatrix], gated: bool) -> None:
+        ways, words = 2 if gated else 1, find_sections(FORMATS[matrices[0].form], matrices[0].inputs).end
+        self.matrices = matrices
+        self.interleaved = [matrices[at : at + ways] for at in range(0, len(matrices), ways)]
+        parts, step = [], max(_PART_WORDS // (ways * words), 1)
+        for together in self.interleaved:
+            panels = range(count_panels(together[0].outputs))
+            parts += [functools.partial(_lay_out, together, panels[at : at + step], words) for at in panels[::step]]
+        super().__init__((sum(count_panels(matrix.outputs) for matrix in matrices), words), dtypes.uint32, parts)
+
+
 def pack(matrices: Sequence[StoredMatrix], gated: bool = False) -> Node:
-    """A constant: matrices of one format and width, one after another. If `gated`, each two take turns by panels."""
-    ways, words = 2 if gated else 1, find_sections(FORMATS[matrices[0].form], matrices[0].inputs).end
-    parts, step = [], max(_PART_WORDS // (ways * words), 1)
-    for together in (matrices[at : at + ways] for at in range(0, len(matrices), ways)):
-        panels = range(count_panels(together[0].outputs))
-        parts += [functools.partial(_lay_out, together, panels[at : at + step], words) for at in panels[::step]]
-    return constant_in_parts((sum(count_panels(matrix.outputs) for matrix in matrices), words), dtypes.uint32, parts)
+    packed = PackedMatrices(matrices, gated)
+    return Node("const", (), {}, packed.shape, packed.dtype, packed)
 
 
 def _lay_out(matrices: Sequence[StoredMatrix], panels: range, words: int) -> HostArray:

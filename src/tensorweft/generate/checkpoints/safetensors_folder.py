@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from tensorweft.errors import ModelError, UnsupportedError
-from tensorweft.generate.checkpoints.config import Config
+from tensorweft.generate.checkpoints.config import CHECKPOINT, Config, text_config
 from tensorweft.generate.checkpoints.ggml_blocks import SPLITTERS
 from tensorweft.generate.checkpoints.interface import Checkpoint, Projection
 from tensorweft.generate.checkpoints.packing import Groups, StoredMatrix, float_groups, quantized_groups
@@ -20,27 +20,10 @@ from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.weight_formats import GROUP
 from tensorweft.runtime.model_files import refuse_pointer
 
-CHECKPOINT = "model*.safetensors"
 _FLOATS = ("F32", "F16", "BF16", "F64")
 _TEXT_PART = re.compile(r"^language_model\.|(?<=^model\.)language_model\.")  # of a model that also reads images
 _ROUTERS = (".gate.weight", ".router.weight")  # small, and a rounding there sends a token to another expert
 _ROWS_COMPARED_AT_ONCE = 4096
-
-
-def text_config(config: Config) -> Config:
-    """The settings of the language model. Refuses quantised checkpoints, but for gpt-oss's own format."""
-    for key in ("quantization_config", "quantization", "compression_config"):
-        if key in config and config.section(key).values.get("quant_method") != "mxfp4":
-            method = config.section(key).values.get("quant_method") or (
-                "mlx" if "group_size" in config.section(key) else key
-            )
-            raise UnsupportedError(
-                f"{config.place}: checkpoints quantised with {method!r} ({key!r}) are not supported; "
-                "load a GGUF file, or the unquantised checkpoint with bits=4 or bits=8"
-            )
-    if config.values.get("model_type") == "gemma3":
-        return config.section("text_config").with_defaults({"model_type": "gemma3_text"})
-    return config
 
 
 def _open(path: Path) -> Any:
