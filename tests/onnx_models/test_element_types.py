@@ -24,6 +24,12 @@ def test_casts_round_on_the_device_at_every_tie(name):
     assert_same(tw.InferenceSession(built).run(None, {"x": x}), [x.astype(dtype).astype(np.float32)], 0)
 
 
+@pytest.mark.parametrize("name", ["int4", "uint4"])
+def test_floats_out_of_range_keep_their_low_bits(name):
+    built = model(f"(float[n] x) => (y) {{ narrow = Cast<to={element(name)}>(x)  y = Cast<to=6>(narrow) }}")
+    agree(built, {"x": np.arange(-40, 40, dtype=np.float32)}, tolerance=0)
+
+
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float4_e2m1fn", "int4", "uint4", "int2"])
 def test_narrow_weights_stay_narrow_on_the_device(name):
     dtype = getattr(ml_dtypes, name)

@@ -30,6 +30,9 @@ DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode
 OUTDATED = re.compile(
     r"test_(resize_downsample_scales_(cubic|linear)_align_corners|maxunpool_export_with_output_shape)$"
 )
+# These cast floats out of range, which ONNX leaves undefined, and expect whatever the installed ml_dtypes gives.
+# They are held to the low bits of the whole number, which onnxruntime gives.
+OUT_OF_RANGE = re.compile(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?$")
 SHARDS = 96
 
 
@@ -75,6 +78,8 @@ def check(case):
         for inputs, outputs in case.data_sets:
             if case.name == DISPUTED:
                 outputs = reference(case.model).run(None, {"x": inputs[0]})
+            if OUT_OF_RANGE.match(case.name):
+                outputs = [as_value(inputs[0]).astype(np.int8).astype(as_value(outputs[0]).dtype)]
             compare(list(prepared.run(as_value(list(inputs)))), as_value(list(outputs)), case)
 
     if REFUSED.match(case.name):

@@ -48,10 +48,8 @@ def decoded(words: Tensor, element: int, shape: tuple[int, ...]) -> Tensor:
 
 
 def wrapped(x: Tensor, element: int) -> Tensor:
-    """`x` as a sub-byte integer, which keeps the low bits of an integer. A float out of range gives zero."""
+    """`x` as a sub-byte integer, which keeps its low bits. onnxruntime does so for floats out of range too."""
     low, high = integer_range(element)
-    if x.dtype.kind == "f":
-        x = ops.where((x > low - 1) & (x < high + 1), x, 0)
     return ops.astype(((ops.astype(x, dtypes.int32) - low) & (high - low)) + low, elements.storage_dtype(element))
 
 
