@@ -3,8 +3,6 @@
 import importlib as _importlib
 import typing as _typing
 
-from tensorweft import fft, linalg
-from tensorweft import ops as _ops
 from tensorweft.errors import (
     ArgumentError,
     AxisError,
@@ -19,18 +17,18 @@ from tensorweft.errors import (
     ShapeError,
     UnsupportedError,
 )
-from tensorweft.ops import *  # noqa: F403
-from tensorweft.ops.custom import custom_kernel
-from tensorweft.ops.sharing import from_wgpu, to_wgpu
-from tensorweft.runtime.devices import Device, Memory, Stats, default_device, memory, stats
-from tensorweft.runtime.profiling import Profile, profile
-from tensorweft.runtime.selection import AdapterInfo, adapters, get_device, use_device
-from tensorweft.tensor.core import API_VERSIONS as _API_VERSIONS
-from tensorweft.tensor.core import Tensor
 from tensorweft.version import VERSION as _VERSION
 
 if _typing.TYPE_CHECKING:
-    from tensorweft import image, nn, optim, random
+    from tensorweft import fft, image, linalg, nn, optim, random
+    from tensorweft import ops as _ops
+    from tensorweft.ops import *  # noqa: F403
+    from tensorweft.ops.custom import custom_kernel
+    from tensorweft.ops.sharing import from_wgpu, to_wgpu
+    from tensorweft.runtime.devices import Device, Memory, Stats, default_device, memory, stats
+    from tensorweft.runtime.profiling import Profile, profile
+    from tensorweft.runtime.selection import AdapterInfo, adapters, get_device, use_device
+    from tensorweft.tensor.core import Tensor
     from tensorweft.training.parameter_files import load_safetensors, save_safetensors
     from tensorweft.transforms.batching.vmap import vmap
     from tensorweft.transforms.checkpoint import checkpoint
@@ -43,7 +41,6 @@ if _typing.TYPE_CHECKING:
     from tensorweft.transforms.while_loop import while_loop
 
 __version__ = _VERSION
-__array_api_version__ = _API_VERSIONS[-1]
 __all__ = ["Tensor", "fft", "from_wgpu", "image", "linalg", "nn", "optim", "random", "to_wgpu"]
 __all__ += ["AdapterInfo", "Device", "adapters", "default_device", "get_device", "use_device"]
 __all__ += ["Memory", "Profile", "Stats", "memory", "profile", "stats"]
@@ -51,11 +48,21 @@ __all__ += ["ArgumentError", "AxisError", "DTypeError", "DeviceError", "Error", 
 __all__ += ["InternalError", "OutOfMemoryError", "OutOfRangeError", "ShapeError", "UnsupportedError"]
 __all__ += ["custom_kernel", "grad", "jit", "stop_gradient", "tree_map", "value_and_grad"]
 __all__ += ["checkpoint", "cond", "custom_vjp", "load_safetensors", "save_safetensors", "scan", "vmap", "while_loop"]
-__all__ += _ops.__all__
+_NAMES_BESIDE_OPS = list(__all__)
+if _typing.TYPE_CHECKING:
+    __all__ += _ops.__all__
+else:
+    del __all__  # `__getattr__` gives the whole list
 
-# These load on first use, which keeps `import tensorweft` quick.
-_LAZY_MODULES = ("generate", "image", "nn", "onnx", "onnxruntime", "optim", "random", "tfjs", "web")
+# Nearly everything loads on first use, so that a model's device can start to open before the rest is imported.
+_LAZY_MODULES = ("fft", "generate", "image", "linalg", "nn", "onnx", "onnxruntime", "optim", "random", "tfjs", "web")
 _LAZY_NAMES = {
+    **dict.fromkeys(["Device", "Memory", "Stats", "default_device", "memory", "stats"], "runtime.devices"),
+    **dict.fromkeys(["AdapterInfo", "adapters", "get_device", "use_device"], "runtime.selection"),
+    **dict.fromkeys(["Profile", "profile"], "runtime.profiling"),
+    **dict.fromkeys(["from_wgpu", "to_wgpu"], "ops.sharing"),
+    "Tensor": "tensor.core",
+    "custom_kernel": "ops.custom",
     "InferenceSession": "onnx",
     "from_torch": "pytorch.api",
     "patch_onnxruntime": "onnxruntime.patching",
@@ -76,15 +83,25 @@ _LAZY_NAMES = {
 _ONLY_IN_ONNXRUNTIME = ("GraphOptimizationLevel", "OrtValue", "RunOptions", "SessionOptions", "get_available_providers")
 
 
+def _import_ops() -> dict[str, _typing.Any]:
+    """The attributes that this module has from `ops`."""
+    ops, core = (_importlib.import_module(f"{__name__}.{name}") for name in ("ops", "tensor.core"))
+    special = {"__all__": [*_NAMES_BESIDE_OPS, *ops.__all__], "__array_api_version__": core.API_VERSIONS[-1]}
+    return {name: getattr(ops, name) for name in ops.__all__} | special
+
+
 def __getattr__(name: str) -> _typing.Any:
     if name in _LAZY_MODULES:
         return _importlib.import_module(f"{__name__}.{name}")
     if name in _LAZY_NAMES:
         globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
         return globals()[name]
+    if name in (attributes := _import_ops()):
+        globals()[name] = attributes[name]
+        return attributes[name]
     advice = "; it is in tensorweft.onnxruntime" if name in _ONLY_IN_ONNXRUNTIME else ""
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")
 
 
 def __dir__() -> list[str]:
-    return list({*__all__, *_LAZY_MODULES, *_LAZY_NAMES})
+    return list({*_import_ops()["__all__"], *_LAZY_MODULES, *_LAZY_NAMES})

@@ -6,6 +6,7 @@ After adding to the API, `python tests/dependable/test_public_api.py` writes the
 import dataclasses
 import importlib
 import inspect
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -74,6 +75,27 @@ def test_constructors_that_are_not_public_say_what_to_call():
 def test_importing_loads_no_heavy_library():
     code = "import sys, tensorweft; print(*{'asyncio', 'jinja2', 'onnx', 'wgpu', 'wgpudawn'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+@pytest.mark.parametrize("name", ["InferenceSession", "generate.load"])
+def test_the_device_can_start_to_open_before_the_runtime_is_imported(name):
+    code = (
+        f"import sys, tensorweft as tw; tw.{name}; print(*{{'tensorweft.ops', 'tensorweft.tensor'}} & set(sys.modules))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from tensorweft import *; print(sum(arange(4)).tolist())",
+        "import pickle, sys; x = pickle.load(sys.stdin.buffer); print(x.__array_namespace__().sum(x).tolist())",
+        "import pickle, sys; x = pickle.load(sys.stdin.buffer); print((x[3] * 2).tolist())",
+    ],
+)
+def test_any_name_may_be_the_first_that_a_process_uses(code):
+    done = subprocess.run([sys.executable, "-c", code], input=pickle.dumps(tw.arange(4)), capture_output=True)
+    assert done.stdout.strip() == b"6", done.stderr
 
 
 if __name__ == "__main__":

@@ -69,6 +69,7 @@ def test_the_layout_is_the_hosts_in_any_number_of_pieces(gpu, name, monkeypatch)
 @pytest.mark.parametrize("gated", [False, True])
 def test_a_matrix_may_be_larger_than_a_binding(gpu, gated, monkeypatch):
     monkeypatch.setattr(gpu, "target", dataclasses.replace(gpu.target, binding_bytes=4 << 20))
+    monkeypatch.setattr(device_packing, "_PIECE_BYTES", 3 << 20)
     monkeypatch.setattr(gpu.pool, "_binding_bytes", 4 << 20)
     assert_same_as_on_host(gpu, [PackedMatrices([random_matrix("Q6_K", 3001, 2048, seed) for seed in (0, 1)], gated)])
 

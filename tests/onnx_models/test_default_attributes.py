@@ -1,7 +1,8 @@
 import onnx
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
-from tensorweft.onnx import operators, registry  # noqa: F401
+from tensorweft.onnx import registry
+from tensorweft.onnx.operators import other_domains  # noqa: F401
 
 
 def test_no_operator_refuses_an_attribute_at_its_default():

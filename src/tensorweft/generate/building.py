@@ -1,4 +1,4 @@
-"""From a model's name to a `LanguageModel`."""
+"""Finds a model's files, and builds a `LanguageModel` from whichever format they have."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from tensorweft.errors import ArgumentError, MissingFileError, UnsupportedError
 from tensorweft.generate.blocks.loader import Loader, Precision
@@ -22,47 +22,25 @@ from tensorweft.generate.paged_engine import PagedEngine
 from tensorweft.generate.paged_model import PagedModel
 from tensorweft.generate.text.model import LanguageModel
 from tensorweft.generate.text.settings import TextSettings, read_text_settings
-from tensorweft.models.startup import opening_device
-from tensorweft.runtime.boundary import reports_bugs
 from tensorweft.runtime.devices import Device
 
 _SMALLEST_DEFAULT_CACHE = 1 << 15  # tokens
 
 
-class _Wishes(NamedTuple):
+class Wishes(NamedTuple):
     precision: Precision
     cache_tokens: int | None
     progress: Callable[[int, int], object] | None
 
 
-@reports_bugs("loading a language model")
-def load(
-    model: str | os.PathLike[str],
-    *,
-    file: str | None = None,
-    bits: Literal[4, 8] | None = None,
-    precision: Precision = "float32",
-    cache_tokens: int | None = None,
-    progress: Callable[[int, int], object] | None = None,
+def build_model(
+    model: str | os.PathLike[str], file: str | None, bits: int | None, wishes: Wishes, device: Future[Device]
 ) -> LanguageModel:
-    """The language model in a folder, a GGUF or ONNX file, or on Hugging Face.
-
-    A model on Hugging Face is named as `OWNER/NAME[@REVISION][:FILE]`, or by the address of its page. `file` picks one
-    of several files; for GGUF, a type such as `Q8_0` will do. With `bits`, the safetensors checkpoint is read, and
-    its matrices are quantised.
-
-    Half-precision and quantised weights get a float16 cache, and their products may round to float16.
-    `precision="float16"` allows that for float32 weights too, and `"highest"` for none. `cache_tokens` sets aside a
-    cache of that size, which otherwise grows as needed. `progress` is told the bytes of weights that have been loaded,
-    and their total.
-    """
-    if cache_tokens is not None and not (isinstance(cache_tokens, int) and 1 < cache_tokens < 2**31):
-        raise ArgumentError(f"cache_tokens must be a whole number above 1, not {cache_tokens!r}")
-    folder, path = _find_model(model, file, bits, precision)
-    wishes = _Wishes(precision, cache_tokens, progress)
+    """The arguments are those of `load`. The device is waited for only when the weights are ready to upload."""
+    folder, path = _find_model(model, file, bits, wishes.precision)
     if path is None:
-        return _load_checkpoint(folder, bits, wishes)
-    return _load_gguf(path, wishes) if _is_gguf(path) else _load_onnx(folder, path, wishes)
+        return _load_checkpoint(folder, bits, wishes, device)
+    return _load_gguf(path, wishes, device) if _is_gguf(path) else _load_onnx(folder, path, wishes)
 
 
 def read_network(
@@ -113,7 +91,7 @@ def _is_gguf(path: Path) -> bool:
         return stream.read(4) == b"GGUF"
 
 
-def _load_onnx(folder: Path, path: Path, wishes: _Wishes) -> LanguageModel:
+def _load_onnx(folder: Path, path: Path, wishes: Wishes) -> LanguageModel:
     from tensorweft.onnx import InferenceSession
 
     if wishes.cache_tokens:
@@ -129,7 +107,7 @@ def _load_onnx(folder: Path, path: Path, wishes: _Wishes) -> LanguageModel:
     return LanguageModel(Decoder(session, context), *text)
 
 
-def _load_checkpoint(folder: Path, bits: int | None, wishes: _Wishes) -> LanguageModel:
+def _load_checkpoint(folder: Path, bits: int | None, wishes: Wishes, device: Future[Device]) -> LanguageModel:
     def make_session() -> Any:
         from tensorweft.generate.onnx_writer import convert_checkpoint
         from tensorweft.onnx import InferenceSession
@@ -137,10 +115,8 @@ def _load_checkpoint(folder: Path, bits: int | None, wishes: _Wishes) -> Languag
         precision: Any = "float16" if wishes.precision == "float16" else "float32"
         return InferenceSession(convert_checkpoint(folder, bits), precision=precision)
 
-    with opening_device() as device:
-        text = read_text_settings(folder)
-        checkpoint = _read_safetensors(folder, bits)
-        return LanguageModel(_start_decoder(checkpoint, device, wishes, make_session), *text)
+    text = read_text_settings(folder)
+    return LanguageModel(_start_decoder(_read_safetensors(folder, bits), device, wishes, make_session), *text)
 
 
 def _read_safetensors(folder: Path, bits: int | None) -> Checkpoint:
@@ -158,12 +134,9 @@ def _read_gguf(path: Path) -> tuple[Checkpoint, TextSettings]:
     return gguf_checkpoint.GgufCheckpoint(file), gguf_tokenizer.read_text_settings(file.metadata)
 
 
-def _load_gguf(path: Path, wishes: _Wishes) -> LanguageModel:
-    with opening_device() as device:
-        checkpoint, text = _read_gguf(path)
-        return LanguageModel(
-            _start_decoder(checkpoint, device, wishes, functools.partial(_refuse_session, path)), *text
-        )
+def _load_gguf(path: Path, wishes: Wishes, device: Future[Device]) -> LanguageModel:
+    checkpoint, text = _read_gguf(path)
+    return LanguageModel(_start_decoder(checkpoint, device, wishes, functools.partial(_refuse_session, path)), *text)
 
 
 def _refuse_session(path: Path) -> NoReturn:
@@ -179,7 +152,7 @@ def _build_network(checkpoint: Checkpoint, precision: Precision) -> tuple[Networ
 
 
 def _start_decoder(
-    checkpoint: Checkpoint, device: Future[Device], wishes: _Wishes, make_session: Callable[[], Any]
+    checkpoint: Checkpoint, device: Future[Device], wishes: Wishes, make_session: Callable[[], Any]
 ) -> Decoder:
     network, loader = _build_network(checkpoint, wishes.precision)
     context = min(int(loader.config.number("max_position_embeddings")), 2**31 - 1)

@@ -1,4 +1,7 @@
-"""Overlaps the slow parts of a model's start: opening the device, reading the files and loading the compiler."""
+"""Overlaps the slow parts of a model's start: opening the device, reading the files and importing code.
+
+So this module imports at its top only what opening a device needs.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +9,16 @@ import contextvars
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from tensorweft.gpu.drivers import driver_imported
-from tensorweft.models.interface import ImportedModel
-from tensorweft.runtime import module_cache
 from tensorweft.runtime.devices import Device
 from tensorweft.runtime.selection import get_device
 
-Model = TypeVar("Model", bound=ImportedModel)
+if TYPE_CHECKING:
+    from tensorweft.models.interface import ImportedModel
+
+Model = TypeVar("Model", bound="ImportedModel")
 _POLL_SECONDS = 0.002
 
 
@@ -32,6 +36,9 @@ def opening_device(device: object = None) -> Iterator[Future[Device]]:
 
 def load_while_device_opens(read: Callable[[], Model], device: object = None) -> tuple[Model, Device]:
     with opening_device(device) as opening:
+        from tensorweft.models import runner  # noqa: F401
+        from tensorweft.runtime import module_cache
+
         model = read()
         model.load()
         if not opening.done() and not (model.digest and module_cache.has_modules_for(model.digest)):

@@ -87,6 +87,8 @@ class _Binder:
         opset = self._opsets.get(domain, 1)
         name = f"{domain}.{node.op_type}" if domain else node.op_type
         label = f"{node.op_type} {node.name or next(iter(outputs), '')!r}"
+        if domain:
+            from tensorweft.onnx.operators import other_domains  # noqa: F401
         found = registry.find(domain, node.op_type, opset)
         if found is None and (schema := function_schema(domain, node.op_type, opset)):
             expansion = Expansion(node, schema, self._opsets, lambda model: bind(model, self._reader))

@@ -1,6 +1,6 @@
 """`InferenceSession`: onnxruntime's interface to an imported model.
 
-The `onnx` package and the operators are slow to import, so that is done while the first session's device opens.
+The `onnx` package, the operators and the runtime are slow to import, so that is done while the device opens.
 """
 
 from __future__ import annotations
@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from tensorweft.errors import ArgumentError
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.kernels.options import Options, means_half
-from tensorweft.models import inlining
-from tensorweft.models.runner import ModelRunner
 from tensorweft.models.startup import load_while_device_opens
 from tensorweft.onnx.descriptions import ModelMetadata, ValueInfo
 from tensorweft.runtime.saving import as_path
-from tensorweft.tensor.core import Tensor
 
 if TYPE_CHECKING:
+    from tensorweft.models.runner import ModelRunner
     from tensorweft.onnx.importer import ModelSource, OnnxModel
+    from tensorweft.tensor.core import Tensor
 
 
 class InferenceSession:
@@ -65,6 +64,7 @@ class InferenceSession:
 
     def _open(self, read: Callable[[], OnnxModel], options: Options, device: Any) -> None:
         self._model, opened = load_while_device_opens(read, device)
+        from tensorweft.models.runner import ModelRunner
         from tensorweft.onnx.decoders import adapt_for_decoding
 
         on_host, on_device = adapt_for_decoding(self._model)
@@ -97,6 +97,8 @@ class InferenceSession:
         A decoder's keys and values grow in place when each step's outputs are fed to the next. Under `jit`, `grad` and
         `vmap`, the model becomes part of the caller's function. `weights` stand in for some of `get_weights()`.
         """
+        from tensorweft.models import inlining
+
         outputs = self._validate_outputs(output_names)
         if inlining.needs_inlining(input_feed, weights):
             return inlining.run_inline(self._model, input_feed, outputs, weights)
@@ -104,10 +106,14 @@ class InferenceSession:
 
     def get_weights(self) -> dict[str, Tensor]:
         """The float initializers of the model's main graph, by name."""
+        from tensorweft.models import inlining
+
         return inlining.list_weights(self._model)
 
     def save(self, path: str | os.PathLike[str], weights: Mapping[str, Any] | None = None) -> None:
         """Write the model as one ONNX file, with `weights` in the place of some of `get_weights()`."""
+        from tensorweft.models import inlining
+
         self._model.save(as_path(path), inlining.read_weights(self._model, weights))
 
     def tune(self, input_feed: Mapping[str, Any]) -> None:

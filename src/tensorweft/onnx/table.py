@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from onnx import defs
 
-from tensorweft.onnx import operators  # noqa: F401  (importing the operators registers them)
 from tensorweft.onnx.functions import function_schema
+from tensorweft.onnx.operators import other_domains  # noqa: F401  (importing the operators registers them)
 from tensorweft.onnx.registry import MICROSOFT, OPERATORS
 
 _DEVICE, _FUNCTION, _HOST, _REFUSED = KINDS = (

@@ -50,7 +50,7 @@ def export_language_model(
     `context` is the most tokens that the cache holds: 4,096 by default, or the model's own limit if that is lower.
     Needs no GPU, but needs npm to fetch the tokenizer library.
     """
-    from tensorweft.generate.loading import read_network
+    from tensorweft.generate.building import read_network
     from tensorweft.web import language_steps
 
     if context is not None and not (isinstance(context, int) and context > 1):

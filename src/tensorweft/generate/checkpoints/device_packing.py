@@ -17,7 +17,7 @@ import numpy as np
 from tensorweft.generate.checkpoints.packing import PackedMatrices, StoredMatrix
 from tensorweft.gpu.device import Gpu
 from tensorweft.gpu.pool import Storage, aligned
-from tensorweft.gpu.raw import COPY_DST, UNIFORM, Dispatch
+from tensorweft.gpu.raw import COPY_DST, UNIFORM, Copy, Dispatch
 from tensorweft.gpu.streaming import stream
 from tensorweft.gpu.target import Shader
 from tensorweft.graph.constant import Constant
@@ -27,7 +27,7 @@ from tensorweft.graph.weight_formats import FORMATS, GROUP
 from tensorweft.runtime import weights
 from tensorweft.runtime.arrays import DeviceArray
 
-_PIECE_BYTES = 4 << 20  # so a piece has fewer panels than a dispatch may have workgroups
+_PIECE_BYTES = 8 << 20  # so a piece has fewer panels than a dispatch may have workgroups
 _WORKGROUP = 256
 _JOB_WORDS = 16
 
@@ -80,8 +80,7 @@ def upload(gpu: Gpu, constants: Sequence[Constant], progress: Callable[[int], ob
     with contextlib.closing(stream(gpu.raw, packer.blocks, (piece.read for piece in pieces))) as copies:
         for copy, piece in zip(copies, pieces, strict=True):
             with gpu.raw.lock:
-                gpu.raw.submit(gpu.raw.record(copies=[copy]))
-                packer.lay_out(piece)
+                packer.lay_out(piece, copy)
             progress(4 * piece.panels * piece.panel_words)
     return [weights.adopt(gpu, *pair) for pair in zip(suitable, storages, strict=True)]
 
@@ -104,7 +103,7 @@ def _cut_into_pieces(constant: PackedMatrices, storage: Storage) -> Iterator[_Pi
 
 
 class _Packer:
-    """Runs the shader on the piece that has been copied into `blocks`."""
+    """Runs the shader on one piece after another."""
 
     def __init__(self, gpu: Gpu, largest_piece: int) -> None:
         self._gpu = gpu
@@ -113,8 +112,8 @@ class _Packer:
         self._job = gpu.raw.buffer(4 * _JOB_WORDS, UNIFORM | COPY_DST)
         [self.blocks] = self._scratch.buffers
 
-    def lay_out(self, piece: _Piece) -> None:
-        """A constant that is larger than a binding has several buffers, and a piece may reach into two."""
+    def lay_out(self, piece: _Piece, copy: Copy) -> None:
+        """`copy` brings it into `blocks`. A constant may have several buffers, and a piece may reach into two."""
         raw, pipeline, binding_words = self._gpu.raw, self._compiling.result(), self._gpu.target.binding_bytes // 4
         grid = -(-piece.panel_words // _WORKGROUP), piece.panels
         last_word = piece.first_word + (piece.panels - 1) * piece.panel_step + piece.panel_words - 1
@@ -123,7 +122,7 @@ class _Packer:
             place = [(piece.first_word - number * binding_words) % 2**32, piece.panel_step, buffer.size // 4]
             raw.write(self._job, 0, np.array(_describe_layout(piece.matrix) + place, np.uint32))
             group = raw.bind_group(pipeline.layout, self._job, 0, self._job.size, [self.blocks, buffer])
-            raw.submit(raw.record([Dispatch(pipeline.handle, group, *grid)]))
+            raw.submit(raw.record(copies=[copy]), raw.record([Dispatch(pipeline.handle, group, *grid)]))
 
 
 def _describe_layout(matrix: StoredMatrix) -> list[int]:

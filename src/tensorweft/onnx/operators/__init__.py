@@ -1,4 +1,4 @@
-"""The operators, one family a file. Importing a family registers it."""
+"""The operators, one family a file. Importing a family registers it. `other_domains.py` lists the rest."""
 
 from tensorweft.onnx.operators import (  # noqa: F401
     activations,
@@ -8,20 +8,10 @@ from tensorweft.onnx.operators import (  # noqa: F401
     control,
     convolution,
     creation,
-    engram,
     experts,
-    grouped_query,
     indexing,
     linear,
-    linear_attention,
-    microsoft,
-    microsoft_attention,
-    microsoft_quantized,
-    ml,
     normalization,
-    packed,
-    packed_layers,
-    paged_attention,
     pooling,
     quantization,
     random,
