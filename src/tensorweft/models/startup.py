@@ -6,6 +6,7 @@ So this module imports at its top only what opening a device needs.
 from __future__ import annotations
 
 import contextvars
+import gc
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,12 +23,23 @@ Model = TypeVar("Model", bound="ImportedModel")
 _POLL_SECONDS = 0.002
 
 
+def _open_without_collecting(device: object) -> Device:
+    """The imports meanwhile make many objects and no garbage, so the collector would waste a sixth of their time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return get_device(device)
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @contextmanager
 def opening_device(device: object = None) -> Iterator[Future[Device]]:
     """The device opens on another thread while the block runs."""
     # Even a failed load waits for the thread, so that no warning of the device's comes after the error.
     with ThreadPoolExecutor(1, "tensorweft-open") as opener:
-        opening = opener.submit(contextvars.copy_context().run, get_device, device)
+        opening = opener.submit(contextvars.copy_context().run, _open_without_collecting, device)
         # Two threads cannot run Python at once, so the one that will then spend long in native code goes first.
         while not opening.done() and not driver_imported.wait(_POLL_SECONDS):
             pass

@@ -14,6 +14,7 @@ once, when the model loads, and the instance is called with the inputs. It gets 
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -26,13 +27,21 @@ Implementation = Callable[..., Any]
 _Decorated = TypeVar("_Decorated", bound=Implementation)
 
 
+@functools.cache
+def _parameter_names(*functions: Implementation) -> frozenset[str]:
+    return frozenset(name for function in functions for name in inspect.signature(function).parameters)
+
+
 class Operator(NamedTuple):
     function: Implementation
     since: int
-    keywords: frozenset[str]
     on_host: bool  # host work by nature
     only_default: Mapping[str, Any]  # attributes that are supported only at these values
     delegates: tuple[Implementation, ...]  # these declare the attributes that the function takes as `**keywords`
+
+    @property
+    def keywords(self) -> frozenset[str]:
+        return _parameter_names(self.function, *self.delegates)
 
     def without_defaults(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """`attributes`, but for those that only spell out the one supported value."""
@@ -61,11 +70,9 @@ def operator(
     def register(function: _Decorated) -> _Decorated:
         delegates = (attributes_of, *_delegates.get(attributes_of, ())) if attributes_of else ()
         _delegates[function] = delegates
-        users: list[Implementation] = [function, *delegates]
-        keywords = frozenset(name for user in users for name in inspect.signature(user).parameters)
         for name in names:
             versions = OPERATORS.setdefault((domain, name), [])
-            versions.append(Operator(function, since, keywords, on_host, only_default or {}, delegates))
+            versions.append(Operator(function, since, on_host, only_default or {}, delegates))
             versions.sort(key=lambda version: -version.since)
         return function
 

@@ -18,7 +18,6 @@ from tensorweft.gpu.adapters import FLOAT64_FEATURES, Adapter, drawing_adapters,
 from tensorweft.gpu.device import Gpu
 from tensorweft.gpu.driver_choice import Choice, list_choices, same_gpu_under
 from tensorweft.gpu.opening import open_gpu
-from tensorweft.gpu.textures.device import TextureGpu
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import DType
 from tensorweft.graph.settings import Setting
@@ -192,6 +191,8 @@ def open_device(choice: str | int, limits: str | None = None) -> Device:
 def _open(choice: Choice, webgpu_limits: bool, back_end: str) -> Gpu:
     if back_end == "compute":
         return open_gpu(choice, webgpu_limits)
+    from tensorweft.gpu.textures.device import TextureGpu
+
     return TextureGpu(choice.adapter, webgpu_limits, packing=back_end == "texture")
 
 
