@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import os
@@ -30,6 +31,7 @@ _SIZES = (
 )
 MODELS = {"1b": (16, 2048, 32, 8, 8192, 128256), "smoke": (2, 128, 4, 2, 256, 512)}
 _BLOCK = 32
+_RUNS_UNTIL_COMPILED = 4
 Result = dict[str, Any]
 
 
@@ -93,6 +95,14 @@ def _generating(decoder: Any, position: int, options: argparse.Namespace) -> flo
     return 1e3 * statistics.median(paces[-timed:])
 
 
+def _wait_for_plans() -> None:
+    """A new length runs on another's plan until its own has compiled, which may outlast the warm-up."""
+    with contextlib.suppress(ImportError):  # a baseline may compile in the foreground
+        from tensorweft.runtime import background
+
+        background.wait()
+
+
 def measure_tensorweft(file: Path, driver: str, options: argparse.Namespace) -> Result:
     os.environ["TENSORWEFT_DRIVER"] = driver
     os.environ.setdefault("TENSORWEFT_DEVICE", "webgpu")
@@ -122,6 +132,9 @@ def measure_tensorweft(file: Path, driver: str, options: argparse.Namespace) -> 
         run(_prompt(options, 1), position)  # compiles, which must not use up the warm-up
         result |= _decoding(lambda *step: np.asarray(run(*step)), position, options)
     prompt = _prompt(options, options.prefill)
+    for _ in range(_RUNS_UNTIL_COMPILED):
+        run(prompt, 0)
+    _wait_for_plans()
     result["prefill"] = _median_ms(lambda ids: np.asarray(run(ids, 0)[0, -1]), [prompt], options)
     return result
 

@@ -42,6 +42,23 @@ def test_a_second_process_loads_one_driver_and_checks_nothing(cache):
     assert not any(line.startswith("Warning:") for line in (first.stderr + second.stderr).splitlines())
 
 
+@pytest.mark.parametrize("before", ["", "gc.disable()", "gc.freeze()"])
+def test_opening_a_device_leaves_the_collector_as_it_was(before):
+    done = python(f"""
+        import gc, weakref, numpy, tensorweft as tw
+        from tensorweft.models.startup import opening_device
+        {before}
+        class Cycle: pass
+        cycle = Cycle()
+        cycle.itself, alive, was_enabled, frozen = cycle, weakref.ref(cycle), gc.isenabled(), gc.get_freeze_count()
+        with opening_device() as device:
+            del cycle
+        gc.collect()
+        print(alive(), gc.isenabled() == was_enabled, abs(gc.get_freeze_count() - frozen) < 1000)
+    """)
+    assert done.stdout.split() == ["None", "True", "True"]
+
+
 def test_a_broken_dawn_leaves_wgpu_and_one_warning(cache, tmp_path):
     (tmp_path / "wgpudawn.py").write_text("raise OSError('a library is missing')")
     done = python(f"import sys; sys.path.insert(0, {str(tmp_path)!r})" + SUM, TENSORWEFT_DRIVER="")

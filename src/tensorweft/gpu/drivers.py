@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from tensorweft.errors import DeviceError
 from tensorweft.gpu import forks
+from tensorweft.gpu.vulkan_preload import preloading_vulkan
 
 DriverName = Literal["wgpu", "dawn"]
 PACKAGES: dict[DriverName, str] = {"wgpu": "wgpu", "dawn": "wgpudawn"}
@@ -175,6 +176,9 @@ def list_handles(driver: DriverName) -> list[Any]:
     """A new `GPUAdapter` for each adapter, in the driver's order."""
     _before_start()
     with _listing:
+        if not driver_imported.is_set():
+            with preloading_vulkan():
+                native_module(driver, "_api")
         if driver == "wgpu":
             return _wgpu_handles(_start_wgpu())
         if sys.platform == "darwin":

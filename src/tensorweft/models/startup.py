@@ -21,17 +21,21 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound="ImportedModel")
 _POLL_SECONDS = 0.002
+_FROZEN_BY_PYTHON = 1000  # objects, at most. More are the program's own doing, and must stay frozen.
 
 
 def _open_without_collecting(device: object) -> Device:
-    """The imports meanwhile make many objects and no garbage, so the collector would waste a sixth of their time."""
-    was_enabled = gc.isenabled()
+    """Imports make many objects and no garbage, and the cycle collector would take a sixth of their time."""
+    if driver_imported.is_set() or not gc.isenabled():
+        return get_device(device)
     gc.disable()
     try:
         return get_device(device)
     finally:
-        if was_enabled:
-            gc.enable()
+        if driver_imported.is_set() and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+            gc.freeze()  # these two calls make all objects old, or the next collection would visit each
+            gc.unfreeze()
+        gc.enable()
 
 
 @contextmanager

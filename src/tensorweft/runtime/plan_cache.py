@@ -20,7 +20,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from tensorweft.compiler.module import RunKernels
 from tensorweft.compiler.plan import Plan
 from tensorweft.compiler.specialization import SteadySizes
 from tensorweft.errors import Error, UnsupportedError
-from tensorweft.gpu.textures.device import TextureGpu
+from tensorweft.gpu.device import Gpu
 from tensorweft.graph.evaluate import evaluate
 from tensorweft.graph.expressions import Sizes, checker
 from tensorweft.graph.node import Graph
@@ -39,6 +39,9 @@ from tensorweft.runtime.boundary import reports_bugs
 from tensorweft.runtime.devices import Device, counters, gpu_of
 from tensorweft.runtime.loaded_plan import LoadedPlan
 from tensorweft.runtime.routing import gpu_for
+
+if TYPE_CHECKING:
+    from tensorweft.gpu.textures.device import TextureGpu
 
 _FALLBACK_RUNS = 3  # of one size, after which it gets a plan of its own
 _FALLBACK_SECONDS = 1.0  # of all sizes, likewise
@@ -89,10 +92,10 @@ class PlanCache:
         self._background_failed = False
         self._steady_sizes = SteadySizes()
         self._textures = None
-        if isinstance(self._gpu, TextureGpu):
+        if self._gpu and type(self._gpu) is not Gpu:
             from tensorweft.runtime.texture_replay import TextureProgram
 
-            self._textures = TextureProgram(self.graph, self._gpu, compilation.options)
+            self._textures = TextureProgram(self.graph, cast("TextureGpu", self._gpu), compilation.options)
 
     @property
     def graph(self) -> Graph:

@@ -7,8 +7,8 @@ from tensorweft.onnx.operators import (  # noqa: F401
     microsoft,
     microsoft_attention,
     microsoft_quantized,
-    ml,
     packed,
     packed_layers,
     paged_attention,
 )
+from tensorweft.onnx.operators.ml import categories, dictionaries, features, linear, svm, trees  # noqa: F401
