@@ -12,6 +12,7 @@ import tensorweft as tw
 from tensorweft.generate import paged_engine
 from tensorweft.generate.pages import PageAllocator, PageTable
 from tensorweft.runtime import background
+from tensorweft.runtime.devices import gpu_of
 
 
 @pytest.fixture
@@ -35,6 +36,19 @@ def assert_greedy(oracle, prompt, tokens):
 def pages_in_use(decoder):
     allocator = decoder._scheduler.engine.allocator
     return allocator.total - allocator.available
+
+
+def test_a_greedy_step_and_its_token_are_one_submission(load, monkeypatch):
+    decoder, raw, submissions = load(), gpu_of(tw.default_device()).raw, []
+    prompt, submit = prompts([5])[0], raw.submit
+    request = decoder.submit(prompt)
+    tokens = [next(request).id for _ in range(4)]
+    background.wait()
+    monkeypatch.setattr(raw, "submit", lambda *commands: submissions.append(submit(*commands)))
+    tokens += [next(request).id for _ in range(6)]
+    assert len(submissions) == 6
+    request.cancel()
+    assert_greedy(decoder, prompt, tokens)
 
 
 def test_tokens_do_not_depend_on_the_batch(load, monkeypatch):

@@ -17,6 +17,7 @@ from tensorweft.generate.checkpoints import device_packing
 from tensorweft.generate.engine import find_likeliest
 from tensorweft.generate.functions import CompiledFunction
 from tensorweft.gpu.device import Gpu
+from tensorweft.gpu.forks import check_process
 from tensorweft.graph import dtypes
 from tensorweft.graph.dtypes import HostArray
 from tensorweft.graph.paging import LONGEST_SPAN, PAGE
@@ -142,6 +143,7 @@ class PagedModel:
             for constant in constants:
                 count(constant.keep().nbytes)
             return
+        check_process()
         device_packing.start_shader(gpu, constants)
         for function in (self._prefill, self._predict):  # the first token's shaders compile while the weights upload
             function.preload()

@@ -27,10 +27,8 @@ const PANEL = 8u;
 const EACH_BYTE = 0x01010101u;
 const HIGH_SIGN = 0x80000000u;
 
-// The types' numbers in GGUF.
-const Q4_0 = 2u;
+// The types' numbers in GGUF. Q4_0, Q5_0 and IQ4_NL take the default of each switch.
 const Q4_1 = 3u;
-const Q5_0 = 6u;
 const Q5_1 = 7u;
 const Q8_0 = 8u;
 const Q2_K = 10u;
@@ -38,7 +36,6 @@ const Q3_K = 11u;
 const Q4_K = 12u;
 const Q5_K = 13u;
 const Q6_K = 14u;
-const IQ4_NL = 20u;
 const IQ4_XS = 23u;
 const MXFP4 = 39u;
 
@@ -86,8 +83,9 @@ fn first_plane_word(block: u32, group: u32, word: u32) -> u32 {
         case Q5_K: { return k_plane_word(block + 48u, 4u, 32u, group, word); }
         case Q6_K: { return k_plane_word(block, 4u, 64u, group, word); }
         case IQ4_XS: { return load_u32(block + 8u + 16u * group + 4u * word); }
-        default: { return load_u32(block + job.block_bytes - 16u + 4u * word); }
+        default: {}
     }
+    return load_u32(block + job.block_bytes - 16u + 4u * word);
 }
 
 fn second_plane_word(block: u32, group: u32, word: u32) -> u32 {
@@ -95,8 +93,9 @@ fn second_plane_word(block: u32, group: u32, word: u32) -> u32 {
         case Q3_K: { return k_plane_word(block, 1u, 32u, group, word); }
         case Q5_K: { return k_plane_word(block + 16u, 1u, 32u, group, word); }
         case Q6_K: { return k_plane_word(block + 128u, 2u, 32u, group, word); }
-        default: { return fifth_bits(load_u32(block + job.block_bytes - 20u)); }
+        default: {}
     }
+    return fifth_bits(load_u32(block + job.block_bytes - 20u));
 }
 
 // As a signed byte. Q3_K has one for each half of a group.
@@ -132,8 +131,9 @@ fn group_word(block: u32, group: u32) -> u32 {
         case Q6_K: { return load_u16(block + 192u + 2u * group); }
         case IQ4_XS: { return iq4_xs_scale(block, group); }
         case MXFP4: { return mxfp4_scale(load_u8(block)); }
-        case Q4_0, Q5_0, Q8_0, Q2_K, IQ4_NL, default: { return load_u16(block + 2u * group); }
+        default: {}
     }
+    return load_u16(block + 2u * group);
 }
 
 // The types that subtract their offsets have the sign of the offsets' common factor turned.
@@ -143,8 +143,9 @@ fn block_word(block: u32) -> u32 {
         case Q3_K: { return load_u16(block + 108u); }
         case Q4_K, Q5_K: { return load_u32(block) ^ HIGH_SIGN; }
         case Q6_K: { return load_u16(block + 208u); }
-        default: { return load_u16(block); }
+        default: {}
     }
+    return load_u16(block);
 }
 
 fn block_start(row: u32, group: u32) -> u32 {
