@@ -73,6 +73,19 @@ def test_one_export_serves_all_sizes_and_spellings(torch, exports):
     assert len(exports) == 1
 
 
+@long
+def test_one_export_serves_all_lengths_of_grouped_query_attention(torch, module_of, exports):
+    def attend(layer, query, key):
+        return torch.nn.functional.scaled_dot_product_attention(layer(query), key, key, enable_gqa=True)
+
+    module, calls = module_of(attend), [(torch.randn(2, 6, 3, 40), torch.randn(2, 2, n, 40)) for n in (5, 7, 20)]
+    converted = tw.from_torch(module, calls[0])
+    for arguments in calls:
+        check(converted, module, *arguments)
+    assert len(exports) == 1
+    check(converted, module, torch.randn(2, 6, 3, 40), torch.randn(2, 3, 5, 40))
+
+
 @dataclasses.dataclass
 class Scores:
     best: object

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_int
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -19,9 +20,20 @@ class ReplaceFusedKernels(TorchFunctionMode):
         return _REPLACEMENTS.get(function, function)(*arguments, **(keywords or {}))
 
 
-def _attention(*arguments: Any, **keywords: Any) -> torch.Tensor:
-    """The exporter's two stages may disagree on the result's strides, and a later view then fails. A copy agrees."""
-    return functional.scaled_dot_product_attention(*arguments, **keywords).clone(memory_format=torch.contiguous_format)
+def _attention(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *others: Any, enable_gqa: bool = False, **keywords: Any
+) -> torch.Tensor:
+    if enable_gqa:  # the exporter can do this only for fixed numbers of heads
+        key, value = (_repeat_heads(x, query.shape[-3]) for x in (key, value))
+    result = functional.scaled_dot_product_attention(query, key, value, *others, **keywords)
+    # The exporter's two stages may disagree on the result's strides, and a later view then fails. A copy agrees.
+    return result.clone(memory_format=torch.contiguous_format)
+
+
+def _repeat_heads(x: torch.Tensor, heads: int) -> torch.Tensor:
+    *batch, own_heads, length, width = x.shape
+    copies = guard_int(heads // own_heads)
+    return x.unsqueeze(-3).expand(*batch, own_heads, copies, length, width).flatten(-4, -3)
 
 
 def _encoder_layer(
