@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -79,7 +79,7 @@ def _encoder_layer(
     return x
 
 
-_REPLACEMENTS = {
+_REPLACEMENTS: dict[Any, Callable[..., torch.Tensor]] = {
     functional.scaled_dot_product_attention: _attention,
     torch._transformer_encoder_layer_fwd: _encoder_layer,
 }
