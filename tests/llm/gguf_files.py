@@ -3,6 +3,7 @@
 import json
 
 import gguf
+import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
 from safetensors.numpy import load_file
 
