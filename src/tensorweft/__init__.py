@@ -1,5 +1,6 @@
 """ONNX models, TensorFlow.js models and NumPy-style array code on any GPU, through WebGPU."""
 
+import functools as _functools
 import importlib as _importlib
 import typing as _typing
 
@@ -83,6 +84,7 @@ _LAZY_NAMES = {
 _ONLY_IN_ONNXRUNTIME = ("GraphOptimizationLevel", "OrtValue", "RunOptions", "SessionOptions", "get_available_providers")
 
 
+@_functools.cache
 def _import_ops() -> dict[str, _typing.Any]:
     """The attributes that this module has from `ops`."""
     ops, core = (_importlib.import_module(f"{__name__}.{name}") for name in ("ops", "tensor.core"))

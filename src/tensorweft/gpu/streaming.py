@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from tensorweft.gpu.raw import COPY_SRC, MAP_WRITE, Buffer, Copy, RawDevice
+from tensorweft.gpu.transfer import whole_words
 from tensorweft.graph.dtypes import HostArray
 
 _READERS = min(os.cpu_count() or 1, 8)
@@ -54,4 +55,4 @@ def _fill(mapped: HostArray, read: Callable[[], HostArray]) -> int:
     """Returns the bytes that were written, rounded up to whole words."""
     data = read().reshape(-1).view(np.uint8)
     mapped[: data.size] = data
-    return (data.size + 3) & ~3
+    return whole_words(data.size)

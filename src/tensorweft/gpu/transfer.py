@@ -23,7 +23,7 @@ _THREAD_SHARE = 3 << 19
 _COPIERS = min(os.cpu_count() or 1, 6)
 
 
-def _whole_words(size: int) -> int:
+def whole_words(size: int) -> int:
     return (size + 3) & ~3
 
 
@@ -72,7 +72,7 @@ class Transfers:
                 staging = raw.buffer(_PIECE, MAP_WRITE | COPY_SRC)
                 raw.start_map(staging, MAP_WRITE, _PIECE)
                 self._writable.append(staging)
-            copies = [Copy(self._writable.popleft(), 0, to, at, _whole_words(piece.size)) for to, at, piece in batch]
+            copies = [Copy(self._writable.popleft(), 0, to, at, whole_words(piece.size)) for to, at, piece in batch]
             mapped = [raw.await_map(copy.source, MAP_WRITE, _PIECE) for copy in copies]
             self._copy([(target[: piece.size], piece) for target, (_, _, piece) in zip(mapped, batch, strict=True)])
             for copy in copies:
@@ -127,13 +127,13 @@ class Download:
                     if size + part.size > _PIECE:
                         break
                     parts.append((size, part))
-                    size += _whole_words(part.size)
+                    size += whole_words(part.size)
                 capacity = 1 << max(size - 1, 0xFFFF).bit_length()
                 kept = self._transfers._readable.setdefault(capacity, [])
                 staging = kept.pop() if kept else raw.buffer(capacity, MAP_READ | COPY_DST)
                 for at, part in parts:
                     source, start, _ = pieces.popleft()
-                    copies.append(Copy(source, start, staging, at, _whole_words(part.size)))
+                    copies.append(Copy(source, start, staging, at, whole_words(part.size)))
                 fresh.append(_Readback(staging, size, parts))
             if copies:
                 raw.submit(raw.record(copies=copies))

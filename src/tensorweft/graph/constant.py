@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -66,6 +67,10 @@ class ConstantInParts(Constant):
     def __init__(self, shape: tuple[int, ...], dtype: DType, parts: Sequence[Callable[[], HostArray]]) -> None:
         super().__init__(lambda: np.concatenate([load() for load in parts]) if parts[1:] else parts[0]())
         self.shape, self.dtype, self.parts = shape, dtype, parts
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 def constant(array: HostArray) -> Node:

@@ -12,6 +12,7 @@ from collections.abc import Container
 from tensorweft.gpu.device import Gpu
 from tensorweft.gpu.pool import Storage
 from tensorweft.gpu.raw import Copy
+from tensorweft.gpu.transfer import whole_words
 from tensorweft.runtime.arrays import Array, DeviceArray, to_device
 
 _SPARE_ROWS, _SPARE_SHARE = 256, 16
@@ -48,7 +49,7 @@ def extended_copy(gpu: Gpu, past: Array, size: int) -> Storage:
     if not isinstance(past, DeviceArray):
         gpu.transfers.upload(storage, past)
         return storage
-    copies, left = [], (row * past.shape[0] + 3) & ~3
+    copies, left = [], whole_words(row * past.shape[0])
     for source, target in zip(to_device(gpu, past).storage.buffers, storage.buffers, strict=False):
         copies.append(Copy(source, 0, target, 0, min(left, gpu.target.binding_bytes)))
         left -= copies[-1].size

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 import os
 import threading
 from collections import deque
@@ -28,10 +27,6 @@ _uploaded: WeakValueDictionary[tuple[Gpu, Constant], DeviceArray] = WeakValueDic
 _uploading = threading.Lock()  # or plans that compile together would each bring their own copy
 
 
-def _size_of(data: ConstantInParts) -> int:
-    return math.prod(data.shape) * data.dtype.itemsize
-
-
 class _ReadAhead:
     """The arrays of the `whole` constants, and then the parts of the `large` ones.
 
@@ -39,7 +34,7 @@ class _ReadAhead:
     """
 
     def __init__(self, constants: Sequence[Constant]) -> None:
-        self.large = [x for x in constants if isinstance(x, ConstantInParts) and _size_of(x) > _LARGEST_WHOLE]
+        self.large = [x for x in constants if isinstance(x, ConstantInParts) and x.nbytes > _LARGEST_WHOLE]
         self.whole = [data for data in constants if data not in self.large]
         self._loaders = iter([*(x.array for x in self.whole), *(part for x in self.large for part in x.parts)])
         self._workers = ThreadPoolExecutor(_WORKERS, "tensorweft-weights")
@@ -74,7 +69,7 @@ def _upload(
             for data, storage in zip(arrays.whole, storages, strict=True):
                 found[data] = _uploaded[gpu, data] = DeviceArray(gpu, storage, *types.popleft())
             for data in arrays.large:
-                storage = gpu.store_parts(_size_of(data), map(noted, arrays.take(len(data.parts))))
+                storage = gpu.store_parts(data.nbytes, map(noted, arrays.take(len(data.parts))))
                 found[data] = _uploaded[gpu, data] = DeviceArray(gpu, storage, data.shape, data.dtype)
     return found
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeGuard
@@ -74,7 +73,7 @@ def upload(gpu: Gpu, constants: Sequence[Constant], progress: Callable[[int], ob
     suitable = list(filter(_suits_device, constants))
     if not suitable:
         return []
-    storages = gpu.allocate_constants([4 * math.prod(constant.shape) for constant in suitable])
+    storages = gpu.allocate_constants([constant.nbytes for constant in suitable])
     pieces = [piece for pair in zip(suitable, storages, strict=True) for piece in _cut_into_pieces(*pair)]
     packer = _Packer(gpu, max(piece.matrix.outputs * _row_bytes(piece.matrix) for piece in pieces))
     with contextlib.closing(stream(gpu.raw, packer.blocks, (piece.read for piece in pieces))) as copies:
